@@ -15,6 +15,7 @@
 #include "base/result.h"
 #include "daemon/linux/memory/guest_memory.h"
 #include "daemon/linux/task/process.h"
+#include "daemon/linux/task/tuning.h"
 
 namespace kvmsbx {
 
@@ -103,6 +104,7 @@ class Task : public std::enable_shared_from_this<Task> {
   int nice ABSL_GUARDED_BY(tasks_mutex) = 0;
   int scheduling_policy ABSL_GUARDED_BY(tasks_mutex) = SCHED_OTHER;
   bool no_new_privileges ABSL_GUARDED_BY(tasks_mutex) = false;
+  Tuning tuning ABSL_GUARDED_BY(tasks_mutex);
 
  private:
   friend class Runner;

@@ -1,0 +1,22 @@
+// The sandbox as a whole machine, as sysinfo and /proc describe it.
+#pragma once
+
+#include <cstdint>
+
+#include "daemon/linux/time/time.h"
+
+namespace kvmsbx {
+
+class Kernel;
+
+// Agrees with the guest's CLOCK_BOOTTIME.
+inline Nanos Uptime() { return *ClockNow(CLOCK_BOOTTIME); }
+
+struct SystemMemory {
+  static SystemMemory Of(const Kernel& kernel);
+
+  uint64_t total;
+  uint64_t free;
+};
+
+}  // namespace kvmsbx
