@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import pytest
+
 from harness import ENVIRONMENT
 from harness.daemon import environment_options, private_daemon
 from harness.process import capture, open_directory, shell_status

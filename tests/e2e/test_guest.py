@@ -1,6 +1,7 @@
 """Each program in tests/guest checks itself, natively and in a sandbox, with equal output."""
 
 import pytest
+
 from harness import BUILD, TESTS
 
 NAMES = sorted(source.stem for source in (TESTS / "guest").glob("*.c"))

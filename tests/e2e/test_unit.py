@@ -1,6 +1,7 @@
 """Runs the GoogleTest binaries, so that one report covers every kind of test."""
 
 import pytest
+
 from harness import BUILD, TESTS
 from harness.process import capture
 

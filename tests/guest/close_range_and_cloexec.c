@@ -19,7 +19,7 @@ int main(int argc, char** argv) {
     CHECK(pipe(p) == 0 && p[0] == 3 && p[1] == 4,
           "the lowest numbers are free and the process still works");
     pid_t pid = fork();
-    if (pid == 0) _exit(write(p[1], "x", 1));
+    if (pid == 0) _exit((int)write(p[1], "x", 1));
     CHECK(exits_with(pid, 1), "fork still works afterwards");
     return 0;
   }

@@ -15,7 +15,7 @@ int main(void) {
   for (long i = 0; i < 16; i++) {
     char *h = heap + i * (TIB / 16), *s = shadow + i * (TIB / 2) + 5;
     MUST(mprotect(h, PAGE, RW) == 0 && *h == 0 && *s == 0);
-    *h = *s = i + 1;
+    *h = *s = (char)(i + 1);
   }
   for (long i = 0; i < 16; i++)
     ok &= heap[i * (TIB / 16)] == i + 1 && shadow[i * (TIB / 2) + 5] == i + 1;

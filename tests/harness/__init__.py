@@ -15,6 +15,6 @@ SLOWDOWN = int(os.environ.get("KVMSBX_TEST_SLOWDOWN", "1"))
 
 # Programs get this environment on both sides of a comparison, so that both find the system's tools.
 ENVIRONMENT = {
-    "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/go/bin",
+    "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
     "LANG": "C.UTF-8",
 }

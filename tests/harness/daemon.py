@@ -53,7 +53,8 @@ class Daemon:
 
     def cli(self, *arguments: Word, **keywords: Any) -> Completed:
         """Runs kvmsbx-cli. Takes the keywords of `capture`."""
-        return capture(self.cli_command(*arguments), **({"env": ENVIRONMENT} | keywords))
+        keywords.setdefault("env", ENVIRONMENT)
+        return capture(self.cli_command(*arguments), **keywords)
 
     def run(self, *program: Word, options: Sequence[Word] = (), **keywords: Any) -> Completed:
         """Runs a program in a new sandbox. Takes the keywords of `capture`."""

@@ -84,8 +84,9 @@ def free_port() -> int:
 def accepts(address: Path | int) -> bool:
     """Whether something listens on a Unix socket, or on a port of the loopback."""
     with socket.socket(socket.AF_UNIX if isinstance(address, Path) else socket.AF_INET) as probe:
-        target = str(address) if isinstance(address, Path) else ("127.0.0.1", address)
-        return probe.connect_ex(target) == 0
+        if isinstance(address, Path):
+            return probe.connect_ex(str(address)) == 0
+        return probe.connect_ex(("127.0.0.1", address)) == 0
 
 
 def stat_fields(pid: int) -> list[str]:
@@ -107,7 +108,7 @@ def process_tree(root: int) -> list[int]:
     return tree
 
 
-def proportional_memory(pid: int) -> int:
-    """A process's PSS in bytes."""
+def proportional_memory(pid: int, field: str = "Pss") -> int:
+    """A process's PSS, or one part of it, in bytes."""
     rollup = Path(f"/proc/{pid}/smaps_rollup").read_text().split()
-    return int(rollup[rollup.index("Pss:") + 1]) * 1024
+    return int(rollup[rollup.index(f"{field}:") + 1]) * 1024

@@ -1,0 +1,1 @@
+"""Runs test suites that others wrote natively and in sandboxes, and compares."""
