@@ -14,7 +14,7 @@ from pathlib import Path
 from bench import usage
 from bench.runners import Runner
 from harness import BUILD, ENVIRONMENT, TESTS
-from harness.process import Word, accepts, background, free_port, wait_until, words
+from harness.process import Word, accepts, background, free_port, open_directory, wait_until, words
 from harness.servers import nginx_command, redis_command
 
 MIB = 1 << 20
@@ -99,9 +99,10 @@ def redis(runner: Runner, files: Path) -> Sample:
 
 def nginx(runner: Runner, files: Path) -> Sample:
     port = free_port()
-    server = runner.command(*nginx_command(files, port, "master_process off;"), port=port)
     client = f"wrk -t 1 -c 32 -d 2 http://127.0.0.1:{port}/index.html"
-    return served(server, port, client, r"Requests/sec:\s*(\S+)")
+    with open_directory() as scratch:
+        server = nginx_command(files, scratch, port, "master_process off; user root;")
+        return served(runner.command(*server, port=port), port, client, r"Requests/sec:\s*(\S+)")
 
 
 def idle(runner: Runner, files: Path) -> Sample:

@@ -59,9 +59,9 @@ def test_nginx_with_workers_serves_outside_clients(daemon, work, where):
     content = bytes(range(256)) * 4096
     (work / "file").write_bytes(content)
     port = free_port()
-    command = nginx_command(work, port, "worker_processes 2;")
+    command = nginx_command(work, work / "scratch", port, "worker_processes 2;")
     if where == "sandbox":  # As root, so that the workers drop their privileges.
-        options = ["--ro", work, "--listen", f"127.0.0.1:{port}", "--user", "0"]
+        options = ["--rw", work, "--listen", f"127.0.0.1:{port}", "--user", "0"]
         command = daemon.run_command(*command, options=options)
     with background(command) as server:
         wait_until(lambda: accepts(port) or server.poll() is not None, "nginx")

@@ -9,19 +9,19 @@ def redis_command(port: int) -> list[Word]:
     return ["/usr/bin/redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
 
 
-def nginx_command(root: Path, port: int, directives: str) -> list[Word]:
-    """Writes a configuration that serves `root`."""
+def nginx_command(root: Path, scratch: Path, port: int, directives: str) -> list[Word]:
+    """Writes a configuration that serves `root`. nginx makes `scratch` if it cannot see it."""
     buffers = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     configuration = root / "nginx.conf"
     configuration.write_text(f"""
         {directives}
         daemon off;
-        pid /tmp/nginx-{port}.pid;
+        pid {scratch}/pid;
         events {{}}
         http {{
           access_log off;
           sendfile on;
-          {" ".join(f"{kind}_temp_path /tmp/nginx-{port};" for kind in buffers)}
+          {" ".join(f"{kind}_temp_path {scratch};" for kind in buffers)}
           server {{ listen 127.0.0.1:{port}; root {root}; }}
         }}
     """)
