@@ -3,7 +3,7 @@
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
-#include "daemon/linux/dev/random.h"
+#include "daemon/linux/dev/byte_sources.h"
 #include "daemon/linux/kernel.h"
 #include "daemon/linux/syscalls/table.h"
 #include "daemon/linux/system_state.h"
@@ -56,8 +56,8 @@ Result<size_t> Getrandom(Task& task, GuestAddr out, size_t size, unsigned flags)
   if ((flags & ~(GRND_NONBLOCK | kContradiction)) || (flags & kContradiction) == kContradiction) {
     return Errno{EINVAL};
   }
-  const GuestRange buffer = {out, size};
-  return FillRandom(task, {&buffer, 1});
+  const GuestRange buffer = {out, std::min(size, kMaxTransfer)};
+  return FillRandom(task, IoBuffer(task.memory(), {&buffer, 1}));
 }
 
 Result<uint32_t> Personality(Task& task, uint32_t next) {

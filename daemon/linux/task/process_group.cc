@@ -67,10 +67,14 @@ void StartSession(Process& process) {
   process.has_terminal = false;
 }
 
+ProcessGroup* ForegroundGroup(Kernel& kernel, const Session& session) {
+  ProcessGroup* group = kernel.FindGroup(session.foreground);
+  return group != nullptr && group->session.get() == &session ? group : nullptr;
+}
+
 void DetachTerminal(Kernel& kernel, Session& session) {
   const std::shared_ptr<ControllingTerminal> terminal = std::move(session.terminal);
   if (terminal == nullptr) return;
-  session.foreground = 0;
   for (const auto& [id, group] : kernel.groups) {
     if (group->session.get() != &session) continue;
     for (Process* member : group->members) member->has_terminal = false;
@@ -80,9 +84,10 @@ void DetachTerminal(Kernel& kernel, Session& session) {
 
 void JobControlOnExit(Process& process) {
   Session& session = *process.group->session;
-  if (session.id == process.pid() && session.terminal != nullptr) {
-    if (ProcessGroup* foreground = process.kernel().FindGroup(session.foreground)) {
+  if (session.id == process.pid()) {
+    if (ProcessGroup* foreground = ForegroundGroup(process.kernel(), session)) {
       foreground->SendSignal(KernelSignal(SIGHUP));
+      if (session.terminal == nullptr) foreground->SendSignal(KernelSignal(SIGCONT));
     }
     DetachTerminal(process.kernel(), session);
   }

@@ -1,0 +1,17 @@
+// The directories of /proc and /sys that have a source file each.
+#pragma once
+
+#include "daemon/linux/procfs/tree.h"
+
+namespace kvmsbx {
+
+void ListProc(Listing& out);
+// The numbered directories of /proc, and the links `self` and `thread-self`.
+void ListProcesses(Listing& out);
+// /proc/sys
+void ListSettings(Listing& out);
+// /proc/net
+void ListNetwork(Listing& out);
+void ListSys(Listing& out);
+
+}  // namespace kvmsbx
