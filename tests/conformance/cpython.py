@@ -7,6 +7,8 @@ REQUIRED_PERCENT = 99
 NATIVE_TIMEOUT = 900
 
 REGRTEST = ["/usr/bin/python3", "-m", "test"]
+# New kernels have no UDP-Lite, which would fail all of test_socket natively.
+OPTIONS = ["--verbose3", "--ignore", "*UDPLITE*"]
 
 # Modules that lean on the kernel and take little time.
 QUICK = """
@@ -19,4 +21,4 @@ QUICK = """
 def cases() -> list[Case]:
     modules = capture([*REGRTEST, "--list-tests"], check=True).stdout.split()
     # A module that is skipped whole exits with 0 too.
-    return [Case(name, [*REGRTEST, "--verbose3", name], "1 test OK") for name in modules]
+    return [Case(name, [*REGRTEST, *OPTIONS, name], "1 test OK") for name in modules]
