@@ -10,6 +10,10 @@ foreach(area ${areas})
   set_target_properties(${area}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
 endforeach()
 
+add_executable(compatibility_page tools/compatibility_page.cc)
+target_link_libraries(compatibility_page PRIVATE kvmsbx_linux)
+set_target_properties(compatibility_page PROPERTIES RUNTIME_OUTPUT_DIRECTORY tools)
+
 # What follows runs inside sandboxes, so it takes none of the product's hardening or sanitizers.
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "" LINK_OPTIONS "")
 

@@ -12,6 +12,9 @@ class Kernel;
 // Agrees with the guest's CLOCK_BOOTTIME.
 inline Nanos Uptime() { return *ClockNow(CLOCK_BOOTTIME); }
 
+// The kinds of file system that the sandbox itself provides.
+inline constexpr const char* kFilesystemNames[] = {"sysfs", "tmpfs", "proc", "devpts"};
+
 struct SystemMemory {
   static SystemMemory Of(const Kernel& kernel);
 

@@ -1,6 +1,7 @@
 // The top of /proc: the files about the sandbox as a whole.
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
 
 #include "daemon/linux/kernel.h"
 #include "daemon/linux/procfs/directories.h"
@@ -124,7 +125,7 @@ void ListProc(Listing& out) {
   out.Text("devices",
            "Character devices:\n  1 mem\n  5 /dev/tty\n  5 /dev/ptmx\n128 ptm\n136 pts\n\n"
            "Block devices:\n");
-  out.Text("filesystems", "nodev\tsysfs\nnodev\ttmpfs\nnodev\tproc\nnodev\tdevpts\n");
+  out.Text("filesystems", "nodev\t" + absl::StrJoin(kFilesystemNames, "\nnodev\t") + "\n");
   out.Text("partitions", "major minor  #blocks  name\n\n");
   out.Text("swaps", "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n");
   for (const char* empty : {"diskstats", "modules"}) out.Text(empty, "");

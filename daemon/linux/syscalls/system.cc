@@ -3,6 +3,8 @@
 #include <sys/sysinfo.h>
 #include <sys/utsname.h>
 
+#include <cstring>
+
 #include "daemon/linux/dev/byte_sources.h"
 #include "daemon/linux/kernel.h"
 #include "daemon/linux/syscalls/table.h"
@@ -80,6 +82,24 @@ Result<int> Syslog(Task& task, int action, GuestAddr buffer, int size) {
   return 0;
 }
 
+Result<size_t> Sysfs(Task& task, int option, uint64_t first, GuestAddr out) {
+  enum { kIndexOfName = 1, kNameOfIndex, kCount };
+  const size_t count = std::size(kFilesystemNames);
+  if (option == kCount) return count;
+  if (option == kNameOfIndex && static_cast<unsigned>(first) < count) {
+    const char* name = kFilesystemNames[static_cast<unsigned>(first)];
+    TRY(task.memory().WriteBytes(out, name, strlen(name) + 1));
+    return 0;
+  }
+  if (option == kIndexOfName) {
+    const std::string name = TRY(task.memory().ReadString(GuestPtr<char>(first), PATH_MAX));
+    for (size_t index = 0; index < count; ++index) {
+      if (name == kFilesystemNames[index]) return index;
+    }
+  }
+  return Errno{EINVAL};
+}
+
 const SyscallFamily kFamily(
     "System information",
     {
@@ -87,6 +107,7 @@ const SyscallFamily kFamily(
         SYSCALL(sethostname, SetName<&UtsNames::host>),
         SYSCALL(setdomainname, SetName<&UtsNames::domain>),
         SYSCALL(sysinfo, Sysinfo).Partial("load averages are zero"),
+        SYSCALL(sysfs, Sysfs),
         SYSCALL(getrandom, Getrandom),
         SYSCALL(personality, Personality).Partial("kept and inherited, but no quirk is emulated"),
         SYSCALL(syslog, Syslog).Partial("the log is always empty"),
