@@ -1,0 +1,66 @@
+#include "vcpu/page_tables.h"
+
+#include "vcpu/vm.h"
+
+namespace kvmsbx::vcpu {
+namespace {
+
+constexpr int kRootLevel = 4;
+// Rights are decided by leaf entries alone.
+constexpr uint64_t kLinkBits = pte::kPresent | pte::kWritable | pte::kUser | pte::kAccessed;
+
+// The address bits below those that index a table at `level`.
+constexpr int ShiftOf(int level) { return 3 + 9 * level; }
+
+}  // namespace
+
+Result<std::unique_ptr<PageTables>> PageTables::Create(Vm& vm) {
+  std::unique_ptr<PageTables> tables(new PageTables(vm));
+  TRY(tables->NewTable());
+  for (const auto& [address, table] : vm.system().shared_tables()) {
+    TRY(tables->Link(2, address, table));
+  }
+  return tables;
+}
+
+PageTables::~PageTables() { vm_.tables().Retire(tables_); }
+
+Result<PhysAddr> PageTables::NewTable() {
+  return tables_.emplace_back(TRY(vm_.tables().Allocate()));
+}
+
+Result<PhysAddr> PageTables::Directory(int level, uint64_t address) {
+  if (level == kRootLevel) return root();
+  const std::pair key(level, address >> ShiftOf(level + 1));
+  if (auto found = directories_.find(key); found != directories_.end()) return found->second;
+  const PhysAddr table = TRY(NewTable());
+  TRY(Link(level + 1, address, table));
+  return directories_[key] = table;
+}
+
+Result<> PageTables::Link(int level, uint64_t address, PhysAddr child) {
+  auto* entries = vm_.memory().Host<uint64_t>(TRY(Directory(level, address)));
+  __atomic_store_n(&entries[(address >> ShiftOf(level)) % kPagesPerTable], child | kLinkBits,
+                   __ATOMIC_RELEASE);
+  return {};
+}
+
+uint64_t PageTables::Get(uint64_t address) const {
+  const auto found = leaves_.find(address & -kBlockBytes);
+  return found == leaves_.end() ? 0 : found->second.Get(LeafTable::IndexOf(address));
+}
+
+LeafTable* PageTables::Find(uint64_t address) {
+  const auto found = leaves_.find(address & -kBlockBytes);
+  return found == leaves_.end() ? nullptr : &found->second;
+}
+
+Result<LeafTable*> PageTables::FindOrAdd(uint64_t address) {
+  if (LeafTable* leaf = Find(address)) return leaf;
+  const PhysAddr table = TRY(NewTable());
+  TRY(Link(2, address, table));
+  auto* live = vm_.memory().Host<uint64_t>(table);
+  return &leaves_.try_emplace(address & -kBlockBytes, live).first->second;
+}
+
+}  // namespace kvmsbx::vcpu
