@@ -85,6 +85,10 @@ std::string CleanPath(absl::string_view path) {
   return "/" + absl::StrJoin(names, "/");
 }
 
+std::string AbsolutePath(absl::string_view path, absl::string_view directory) {
+  return CleanPath(absl::StrCat(absl::StartsWith(path, "/") ? "" : directory, "/", path));
+}
+
 bool IsWithin(absl::string_view path, absl::string_view directory) {
   return directory == "/" || (absl::StartsWith(path, directory) &&
                               (path.size() == directory.size() || path[directory.size()] == '/'));
@@ -107,9 +111,9 @@ FileRules::FileRules(const v1::Policy& policy, Mistakes& mistakes) {
   }
 }
 
-const FileRule* FileRules::Match(absl::string_view path) const {
+const FileRule* FileRules::Match(const Map& rules, absl::string_view path) {
   for (;; path = ParentPath(path)) {
-    if (const auto it = rules_.find(path); it != rules_.end()) return &it->second;
+    if (const auto it = rules.find(path); it != rules.end()) return &it->second;
     if (path.size() <= 1) return nullptr;
   }
 }

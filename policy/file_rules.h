@@ -17,6 +17,9 @@ class Policy;
 // Drops ".", ".." and repeated or final slashes from an absolute path, looking at no file.
 std::string CleanPath(absl::string_view path);
 
+// `path`, cleaned, with `directory` before it if it is relative.
+std::string AbsolutePath(absl::string_view path, absl::string_view directory);
+
 // These take clean paths. A path is within itself, and "/" is its own parent.
 bool IsWithin(absl::string_view path, absl::string_view directory);
 absl::string_view ParentPath(absl::string_view path);
@@ -33,6 +36,11 @@ struct FileRule {
   // Empty unless the rule shows a host file.
   std::string source;
   std::optional<std::string> content;
+  // Only the default view has symbolic links.
+  std::string link;
+  bool is_default = false;
+  // Left out if it cannot be granted.
+  bool optional = false;
 };
 
 class FileRules {
@@ -42,9 +50,11 @@ class FileRules {
 
   FileRules() = default;
   FileRules(const v1::Policy& policy, Mistakes& mistakes);
+  explicit FileRules(Map rules) : rules_(std::move(rules)) {}
 
   // The rule with the longest path that the clean `path` is within, or null.
-  const FileRule* Match(absl::string_view path) const;
+  const FileRule* Match(absl::string_view path) const { return Match(rules_, path); }
+  static const FileRule* Match(const Map& rules, absl::string_view path);
 
   const Map& rules() const { return rules_; }
 

@@ -36,3 +36,17 @@ if(services)
   add_library(kvmsbx_api STATIC ${services})
   target_link_libraries(kvmsbx_api PUBLIC kvmsbx_proto PkgConfig::GRPC PkgConfig::PROTOBUF_SHARED)
 endif()
+
+# There are a supervisor and a monitor for each sandbox. Linked statically, they start sooner and
+# dirty fewer pages. Sanitizers need the dynamic loader.
+get_target_property(absl_library absl::base LOCATION)
+get_filename_component(absl_directory ${absl_library} DIRECTORY)
+file(GLOB absl_archives ${absl_directory}/libabsl_*.a)
+list(FILTER absl_archives EXCLUDE REGEX "flags|test|mock")
+add_library(kvmsbx_static_runtime INTERFACE)
+target_link_libraries(kvmsbx_static_runtime INTERFACE ${Protobuf_LIBRARY} ${absl_archives})
+
+add_library(kvmsbx_static_program INTERFACE)
+if(NOT KVMSBX_SANITIZE)
+  target_link_options(kvmsbx_static_program INTERFACE -static-pie)
+endif()

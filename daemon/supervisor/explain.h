@@ -1,0 +1,23 @@
+// Puts what happened to a sandbox into words that a user can act on.
+#pragma once
+
+#include <optional>
+
+#include "policy/policy.h"
+#include "proto/monitor.pb.h"
+
+namespace kvmsbx {
+
+// Nothing if the policy made no difference, as for a path that the host does not have either.
+std::optional<v1::Denial> ExplainDenial(absl::string_view operation, absl::string_view subject,
+                                        const FileRules::Map& view);
+v1::Denial ExplainCall(const internal::Notice::Call& call);
+
+// How a process ended by itself.
+v1::ExitStatus ExplainExit(const internal::Notice::Exited& exited);
+// How a sandbox ends at one of `limits`. Nothing if `reason` is not a limit.
+std::optional<v1::ExitStatus> ExplainLimit(v1::ExitStatus::Reason reason, const Limits& limits);
+v1::ExitStatus Ending(v1::ExitStatus::Reason reason, std::string message);
+v1::ExitStatus Killed();
+
+}  // namespace kvmsbx

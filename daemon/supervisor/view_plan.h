@@ -1,0 +1,36 @@
+// From a policy's file rules to the entries of a view. It reads links on the host and mounts
+// nothing.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "policy/file_rules.h"
+
+namespace kvmsbx {
+
+using PathSet = std::set<std::string>;
+
+// `rules` laid over `defaults`, so that they hold for objects and not for spellings:
+// - no path has a link of the view in it, and no source has a link of the host;
+// - what a rule hides is also hidden wherever another rule shows the same host object.
+// `written` holds the host directories that the sandbox has been able to write. Links in those, and
+// in the ones that `rules` add, may be the guest's work, so a source may not leave by one.
+absl::StatusOr<FileRules::Map> PlanView(const FileRules::Map& defaults, const FileRules::Map& rules,
+                                        const PathSet& written, const FileRules* ceiling);
+
+// For each entry's path, the paths beneath it whose host objects it must not give access to.
+std::map<std::string, std::vector<std::string>> PlanMasks(const FileRules::Map& view);
+
+// Where `path` leads on the host.
+std::string RealPath(const std::string& path);
+
+// Where `path` leads in `view`, with links followed as the guest would.
+std::string ResolveInView(const FileRules::Map& view, absl::string_view path);
+
+// The host object that `view` shows at the resolved `path`, or the empty string.
+std::string HostPathOf(const FileRules::Map& view, absl::string_view path);
+
+}  // namespace kvmsbx

@@ -1,0 +1,14 @@
+// What a monitor inherits from its supervisor, besides a pipe as stderr.
+#pragma once
+
+namespace kvmsbx {
+
+enum MonitorFd : int {
+  kControlFd = 3,  // Command in, Answer out.
+  kNoticeFd,       // Notice out. Nothing comes in, and the end of that ends every guest process.
+  kNetworkFd,      // To the supervisor's outside network.
+  kKvmFd,
+  kMonitorFdEnd,
+};
+
+}  // namespace kvmsbx
