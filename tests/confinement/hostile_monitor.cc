@@ -101,7 +101,7 @@ bool Forks() {
 
 bool Try(const std::string& attempt, const std::string& target) {
   const std::map<std::string, bool (*)(const char*)> on_paths = {
-      {"read", Reads},   {"write", Writes},       {"exec", Executes},
+      {"read", Reads},        {"write", Writes},       {"exec", Executes},
       {"unix", ConnectsUnix}, {"setuid", MakesSetuid}, {"device", MakesDevice}};
   if (on_paths.contains(attempt)) return FromAnywhere(target, on_paths.at(attempt));
   if (attempt == "tcp") return ConnectsTcp(target);
