@@ -71,6 +71,13 @@ class NetlinkSocket final : public Socket {
   Result<SocketAddress> PeerAddress() override { return KernelAddress(); }
   Result<> SetOption(Task& task, SocketOptionName option, std::string_view value) override;
 
+  void Post(std::string datagram) {
+    absl::MutexLock lock(&mutex_);
+    if (replies_.size() >= kMaxQueuedReplies) return;
+    replies_.push_back(std::move(datagram));
+    readiness_.SetReadable(true);
+  }
+
  private:
   static SocketAddress KernelAddress() {
     return SocketAddress::Of(BytesOf(sockaddr_nl{AF_NETLINK}));
@@ -200,6 +207,10 @@ Result<size_t> NetlinkSocket::TryReceive(Incoming& message, size_t) {
 
 Result<std::shared_ptr<Socket>> NewNetlinkSocket(Task& task, int type) {
   return Socket::Make<NetlinkSocket>(task, type, TRY(HostPair::Create(SOCK_STREAM)));
+}
+
+void PostToNetlink(Socket& socket, std::string datagram) {
+  static_cast<NetlinkSocket&>(socket).Post(std::move(datagram));
 }
 
 }  // namespace kvmsbx

@@ -7,5 +7,7 @@ namespace kvmsbx {
 
 // `type` may have SOCK_NONBLOCK.
 Result<std::shared_ptr<Socket>> NewNetlinkSocket(Task& task, int type);
+// Queues a datagram from the kernel on such a socket, as mq_notify does for libc.
+void PostToNetlink(Socket& socket, std::string datagram);
 
 }  // namespace kvmsbx
