@@ -3,7 +3,9 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include "daemon/linux/ipc/system_v.h"
 #include "daemon/linux/kernel.h"
+#include "daemon/linux/net/proc_net.h"
 #include "daemon/linux/procfs/directories.h"
 #include "daemon/linux/procfs/processors.h"
 #include "daemon/linux/system_state.h"
@@ -100,6 +102,12 @@ Result<std::string> VmstatText(Task& reader) {
       free / kPageSize, (total - free) / kPageSize, reader.kernel().TotalUsage().page_faults);
 }
 
+void ListSystemV(Listing& out) {
+  out.Generated("msg", [](Task&) { return ipc::ListMessageQueues(); });
+  out.Generated("sem", [](Task&) { return ipc::ListSemaphores(); });
+  out.Generated("shm", [](Task&) { return ipc::ListSegments(); });
+}
+
 void ListTerminalDrivers(Listing& out) {
   out.Text("drivers",
            "/dev/tty             /dev/tty        5       0 system:/dev/tty\n"
@@ -132,9 +140,14 @@ void ListProc(Listing& out) {
   out.Link("mounts", "self/mounts");
   out.Link("net", "self/net");
   out.Directory("sys", ListSettings);
+  out.Directory("sysvipc", ListSystemV);
   out.Directory("tty", ListTerminalDrivers);
 }
 
-void ListNetwork(Listing&) {}
+void ListNetwork(Listing& out) {
+  for (const std::string_view name : kProcNetFiles) {
+    out.Generated(name, [name](Task&) { return ProcNetFile(name); });
+  }
+}
 
 }  // namespace kvmsbx

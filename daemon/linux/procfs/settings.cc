@@ -7,7 +7,9 @@
 #include <climits>
 
 #include "daemon/linux/dev/devices.h"
+#include "daemon/linux/ipc/limits.h"
 #include "daemon/linux/kernel.h"
+#include "daemon/linux/net/socket.h"
 #include "daemon/linux/procfs/directories.h"
 #include "daemon/linux/task/task.h"
 
@@ -64,7 +66,21 @@ void ListKernel(Listing& out) {
   out.Number("randomize_va_space", 2);
   out.Number("tainted", 0);
   out.Number("threads-max", out.reader().kernel().max_tasks);
+  out.Number("msgmax", ipc::kMsgMax);
+  out.Number("msgmnb", ipc::kMsgMnb);
+  out.Number("msgmni", ipc::kMsgMni);
+  out.Number("shmall", ipc::kShmAll);
+  out.Number("shmmax", ipc::kShmMax);
+  out.Number("shmmni", ipc::kShmMni);
+  out.Text("sem", absl::StrCat(ipc::kSemMsl, "\t", ipc::kSemMns, "\t", ipc::kSemOpm, "\t",
+                               ipc::kSemMni, "\n"));
   out.Directory("random", ListRandom);
+}
+
+void ListMessageQueues(Listing& out) {
+  out.Number("msg_max", ipc::kMqMessagesMax);
+  out.Number("msgsize_max", ipc::kMqMessageSizeMax);
+  out.Number("queues_max", ipc::kMqQueuesMax);
 }
 
 void ListFs(Listing& out) {
@@ -72,6 +88,7 @@ void ListFs(Listing& out) {
   out.Number("nr_open", out.reader().kernel().max_open_files);
   out.Number("pipe-max-size", 1 << 20);
   out.Number("suid_dumpable", 0);
+  out.Directory("mqueue", ListMessageQueues);
 }
 
 void ListVm(Listing& out) {
@@ -83,8 +100,14 @@ void ListVm(Listing& out) {
   out.Number("swappiness", 0);
 }
 
+void ListSockets(Listing& out) {
+  out.Number("somaxconn", SOMAXCONN);
+  out.Number("rmem_default", Socket::kDefaultBufferBytes);
+  out.Number("wmem_default", Socket::kDefaultBufferBytes);
+}
+
 void ListNet(Listing& out) {
-  out.Directory("core", [](Listing& in) { in.Number("somaxconn", 4096); });
+  out.Directory("core", ListSockets);
   out.Directory("ipv4", [](Listing& in) { in.Text("ip_local_port_range", "32768\t60999\n"); });
   out.Directory("ipv6", [](Listing& in) { in.Number("bindv6only", 0); });
 }
