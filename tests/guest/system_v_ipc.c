@@ -15,7 +15,7 @@ static void memory(void) {
   char* bytes = shmat(id, NULL, 0);
   MUST(bytes != MAP_FAILED && shmctl(id, IPC_RMID, NULL) == 0);
   pid_t child = fork();
-  if (child == 0) _exit(bytes[PAGE] = attachments(id));
+  if (child == 0) _exit(bytes[PAGE] = (char)attachments(id));
   CHECK(exits_with(child, 2) && bytes[PAGE] == 2, "a child shares it and is counted");
   CHECK(attachments(id) == 1, "until it exits");
   char* again = shmat(id, NULL, SHM_RDONLY);
@@ -28,7 +28,7 @@ static void memory(void) {
   CHECK(shmdt(again) == 0 && attachments(id) == -1, "the last detach destroys it");
 }
 
-static int change(int id, int number, int by, int flags) {
+static int change(int id, unsigned short number, short by, short flags) {
   return semop(id, &(struct sembuf){number, by, flags}, 1);
 }
 

@@ -136,7 +136,9 @@ def test_options_and_epoll_survive_the_move_outside(guest, port):
     ask("(s := socket()).setsockopt(SOL_TCP, TCP_NODELAY, 1), s.setblocking(False)")
     ask("(e := select.epoll()).register(s, select.EPOLLIN)")
     assert ask(f"s.connect(({PUBLIC!r}, {port}))") == "EINPROGRESS"
-    assert ask("e.poll(10)[0][1], s.recv(9), s.getsockopt(SOL_TCP, TCP_NODELAY)") == "(1, b'host', 1)"
+    assert (
+        ask("e.poll(10)[0][1], s.recv(9), s.getsockopt(SOL_TCP, TCP_NODELAY)") == "(1, b'host', 1)"
+    )
     assert ask("s.getpeername()[0]") == PUBLIC
     assert ask(f"s.connect(({PRIVATE!r}, {port})), s.connect(({PRIVATE!r}, {port}))") == "EISCONN"
     assert ask(f"socket().sendto(b'x', MSG_FASTOPEN, ({PRIVATE!r}, {port}))") == "ENOTSUP"
@@ -186,7 +188,9 @@ def test_datagrams_out(guest, port):
     ask("udp().sendto(b'inside', ('127.0.0.1', s.getsockname()[1]))")
     assert ask("s.recv(9)") == "b'inside'"
     ask(f"(s := udp(AF_INET6)).connect(('::ffff:{PUBLIC}', {port}))")
-    assert ask("s.send(bytes(60000)), len(s.recv(65536)), s.getpeername()[1]") == str((60000, 60000, port))
+    assert ask("s.send(bytes(60000)), len(s.recv(65536)), s.getpeername()[1]") == str(
+        (60000, 60000, port)
+    )
 
 
 def test_datagrams_in(guest):
