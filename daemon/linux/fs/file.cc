@@ -6,6 +6,7 @@
 #include "daemon/linux/fs/epoll.h"
 #include "daemon/linux/fs/file_hooks.h"
 #include "daemon/linux/fs/io_signals.h"
+#include "daemon/linux/fs/leases.h"
 #include "daemon/linux/fs/locks.h"
 #include "daemon/linux/fs/node.h"
 #include "daemon/linux/fs/open_files.h"
@@ -21,6 +22,7 @@ File::File(int flags, UniqueFd host_fd)
 
 File::~File() {
   OpenFiles::Remove(*this);
+  if (FileHooks::Has(*this, FileHooks::kLease)) ForgetLease(*this);
   if (FileHooks::Has(*this, FileHooks::kEpoll)) Epoll::Forget(*this);
   if (FileHooks::Has(*this, FileHooks::kSignals)) ForgetIoSignals(*this);
   if (FileHooks::Has(*this, FileHooks::kLocks)) ReleaseFileLocks(*this);

@@ -13,7 +13,8 @@ class FileHooks {
     kSignals = 4,
     // It was handed in from outside. No rule covers it, so it gives only the access it came with.
     kAdopted = 8,
-    kListed = 16,  // In OpenFiles.
+    kLease = 16,
+    kListed = 32,  // In OpenFiles.
   };
 
   static void Set(File& file, Hook hook) { file.hooks_ |= hook; }

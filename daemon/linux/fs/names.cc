@@ -1,5 +1,7 @@
 #include "daemon/linux/fs/names.h"
 
+#include <sys/syscall.h>
+
 #include <cstdio>
 
 #include "daemon/linux/fs/open.h"
@@ -145,8 +147,9 @@ Result<> Rename(Task& task, const Path& from, const Path& to, unsigned flags) {
     TRY(CheckMove(task, source, moved));
     if (exchange && replaced.ok()) TRY(CheckMove(task, target, *replaced));
   }
-  TRY(HostResult(renameat2(source.fd(), source.HostName().c_str(), target.fd(),
-                           target.HostName().c_str(), flags)));
+  // With no flags, glibc would make a call that is not on the monitor's list.
+  TRY(HostResult(syscall(SYS_renameat2, source.fd(), source.HostName().c_str(), target.fd(),
+                         target.HostName().c_str(), flags)));
   if (replaced.ok() && !exchange && FileId::Of(replaced->status) != FileId::Of(moved.status)) {
     OwnershipOf(task).Unlinked(*replaced);
   }

@@ -3,6 +3,7 @@
 #include "daemon/linux/fs/directory.h"
 #include "daemon/linux/fs/fd_table.h"
 #include "daemon/linux/fs/host_file.h"
+#include "daemon/linux/fs/leases.h"
 #include "daemon/linux/fs/names.h"
 #include "daemon/linux/fs/open_files.h"
 #include "daemon/linux/fs/pipe.h"
@@ -63,7 +64,8 @@ FileResult OpenExisting(Task& task, Location location, int flags) {
   if (location.fd && (directory || inode.type() == S_IFREG)) {
     if ((mask & W_OK) != 0) TRY(HostFile::CheckNotProgram(FileId::Of(inode.status)));
     const int host_flags = flags & (kHostOpenFlags | O_TRUNC) & ~(inode.ours ? 0 : O_NOATIME);
-    UniqueFd fd = TRY(ReopenHost(location.fd->get(), host_flags | O_NONBLOCK));
+    UniqueFd fd =
+        TRY(ReopenPastLeases(task, location.fd->get(), host_flags, (flags & O_NONBLOCK) == 0));
     return Wrap(std::move(fd), inode, std::move(location), flags);
   }
   std::shared_ptr<File> file;

@@ -49,4 +49,10 @@ Result<int> PollFiles(Task& task, std::span<pollfd> wanted, Deadline deadline, s
   }
 }
 
+Result<> UseIndirectMask(Task& task, GuestPtr<GuestRange> mask) {
+  if (!mask) return {};
+  const GuestRange set = TRY(task.memory().Read(mask));
+  return task.UseTemporaryMask(GuestPtr<SignalSet>(set.address), set.size);
+}
+
 }  // namespace kvmsbx

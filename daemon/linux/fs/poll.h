@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/result.h"
+#include "daemon/linux/memory/guest_ptr.h"
 #include "daemon/linux/time/time.h"
 
 namespace kvmsbx {
@@ -16,5 +17,8 @@ class Task;
 // events asked for, those of `always` count.
 Result<int> PollFiles(Task& task, std::span<pollfd> wanted, Deadline deadline,
                       short always = POLLERR | POLLHUP);
+
+// Task::UseTemporaryMask, for calls that take the mask's address and size through one pointer.
+Result<> UseIndirectMask(Task& task, GuestPtr<GuestRange> mask);
 
 }  // namespace kvmsbx

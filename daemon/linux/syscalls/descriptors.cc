@@ -10,6 +10,7 @@
 #include "daemon/linux/fs/fd_table.h"
 #include "daemon/linux/fs/host_file.h"
 #include "daemon/linux/fs/io_signals.h"
+#include "daemon/linux/fs/leases.h"
 #include "daemon/linux/fs/locks.h"
 #include "daemon/linux/fs/open.h"
 #include "daemon/linux/fs/pipe.h"
@@ -190,6 +191,11 @@ Result<int> ControlFile(Task& task, int fd, int command, uint64_t argument) {
       return Zero(SetIoSignal(task, *file, number));
     case F_GETSIG:
       return GetIoSignal(*file);
+    case F_SETLEASE:
+      return Zero(SetLease(task, *file, fd, number));
+    case F_GETLEASE:
+      if (file->host_fd() < 0) return F_UNLCK;
+      return HostResult(fcntl(file->host_fd(), F_GETLEASE));
     case F_SETPIPE_SZ:
     case F_GETPIPE_SZ:
       if (!dynamic_cast<Pipe*>(file.get())) return Errno{EBADF};
@@ -257,7 +263,9 @@ const SyscallFamily kFamily(
         SYSCALL(pipe, PlainPipe),
         SYSCALL(pipe2, Pipe2),
         SYSCALL(memfd_create, MemfdCreate).Partial("no huge pages"),
-        SYSCALL(fcntl, Fcntl).Partial("no F_NOTIFY or write hints"),
+        SYSCALL(fcntl, Fcntl)
+            .Partial("no F_NOTIFY or write hints; a lease needs a writable grant, and only guests' "
+                     "opens signal its holder"),
         SYSCALL(ioctl, Ioctl).Partial("terminals, sockets and the generic FIO requests only"),
         SYSCALL(flock, Flock),
     });

@@ -115,10 +115,7 @@ Result<int> Select(Task& task, int count, FdSet read, FdSet write, FdSet except,
 
 Result<int> Pselect(Task& task, int count, FdSet read, FdSet write, FdSet except,
                     GuestPtr<timespec> timeout, GuestPtr<GuestRange> mask_ptr) {
-  if (mask_ptr) {
-    const GuestRange mask = TRY(task.memory().Read(mask_ptr));
-    TRY(task.UseTemporaryMask(GuestPtr<SignalSet>(mask.address), mask.size));
-  }
+  TRY(UseIndirectMask(task, mask_ptr));
   return WithTimeout(task, timeout, ToTimespec, [&](Deadline deadline) {
     return SelectUntil(task, count, {read, write, except}, deadline);
   });
