@@ -1,5 +1,4 @@
 /* Record locks, open file description locks, flock and leases between processes. */
-#define _GNU_SOURCE 1
 #include <sys/file.h>
 
 #include "scratch.h"

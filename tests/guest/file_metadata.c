@@ -1,5 +1,4 @@
 /* Modes, times, directory reading, inotify, seals and epoll's view of duplicated descriptors. */
-#define _GNU_SOURCE 1
 #include <dirent.h>
 #include <sys/epoll.h>
 #include <sys/inotify.h>

@@ -1,5 +1,4 @@
 /* Links, "..", trailing slashes and openat2's restrictions. */
-#define _GNU_SOURCE 1
 #include <linux/openat2.h>
 
 #include "scratch.h"

@@ -1,5 +1,4 @@
 /* Blocking pipes and FIFOs, SIGPIPE, SIGIO, and the calls that move bytes between files. */
-#define _GNU_SOURCE 1
 #include <linux/aio_abi.h>
 #include <poll.h>
 #include <sys/resource.h>

@@ -1,5 +1,4 @@
 /* For tests of files: a fresh working directory, and short ways to make and read files in it. */
-#define _GNU_SOURCE 1
 #include <ftw.h>
 #include <sys/stat.h>
 

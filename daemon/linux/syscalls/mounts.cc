@@ -25,7 +25,6 @@ const SyscallFamily kFamily("Mounts", {
                                           REFUSED(quotactl_fd, ENOSYS, kWholeFilesystem),
                                           REFUSED(name_to_handle_at, EOPNOTSUPP, kNoPath),
                                           REFUSED(open_by_handle_at, EPERM, kNoPath),
-                                                  "it is obsolete; /proc/filesystems has the list"),
                                       });
 
 }  // namespace
