@@ -36,6 +36,15 @@ std::shared_ptr<File> Wrap(UniqueFd fd, const Inode& inode, Location location, i
   return file;
 }
 
+// An O_PATH file. The location may borrow the host object of an open file, which must stay free to
+// close or to follow a new view.
+FileResult Hold(Location location, int flags) {
+  if (location.fd && (fcntl(location.fd->get(), F_GETFL) & O_PATH) == 0) {
+    location.fd = std::make_shared<UniqueFd>(TRY(ReopenHost(location.fd->get(), O_PATH)));
+  }
+  return OpenPath(std::move(location), flags);
+}
+
 FileResult OpenSpecial(Task& task, const Location& location, const Inode& inode, int flags) {
   if (inode.type() == S_IFSOCK) return Errno{ENXIO};
   TRY(CheckSpecialFile(task, location, inode));
@@ -52,7 +61,7 @@ FileResult OpenExisting(Task& task, Location location, int flags) {
   const Inode inode = TRY(Inspect(task, location));
   const bool directory = inode.type() == S_IFDIR;
   if ((flags & O_DIRECTORY) != 0 && !directory) return Errno{ENOTDIR};
-  if ((flags & O_PATH) != 0) return OpenPath(std::move(location), flags);
+  if ((flags & O_PATH) != 0) return Hold(std::move(location), flags);
   if (inode.type() == S_IFLNK) return Errno{ELOOP};
   const int mask = AccessMask(flags);
   if (directory && ((mask & W_OK) != 0 || (flags & O_CREAT) != 0)) return Errno{EISDIR};
@@ -196,10 +205,7 @@ FileResult EnterDirectory(Task& task, const Location& location) {
   const Inode inode = TRY(Inspect(task, location));
   if (inode.type() != S_IFDIR) return Errno{ENOTDIR};
   TRY(CheckAccess(task, location, inode, X_OK));
-  // The location may borrow the host object of an open directory, which a new view replaces.
-  Location own = location;
-  if (own.fd) own.fd = std::make_shared<UniqueFd>(TRY(OpenBeneath(own.fd->get(), ".", O_PATH)));
-  return OpenPath(std::move(own));
+  return Hold(location, O_PATH);
 }
 
 Result<> ChangeDirectory(Task& task, std::string_view path) {

@@ -105,8 +105,8 @@ bool OpenFiles::RebindHostFile(File& file, const std::string& path, const FileSt
   if (!after->is_host()) return false;
   if (S_ISREG(status.st_mode)) {
     if (file.writable() && !after->writable) return false;
-  } else if (!file.path_only() && before.root_type != S_IFDIR && after->root_type == S_IFDIR) {
-    return false;  // A FIFO or device has lost its own rule.
+  } else if (before.root_type != S_IFDIR && after->root_type == S_IFDIR) {
+    return false;  // A FIFO, socket or device has lost its own rule.
   }
   if (status.st_nlink > 0) {
     if (!view.Shows(path, FileId::Of(status))) return false;
