@@ -163,7 +163,7 @@ bool Vcpu::Load(const Placement& placement, const Registers& registers) {
 
 Exit Vcpu::Run(const Placement& placement, Registers& registers) {
   // Hardware refuses to enter a guest at such an address, where a jump to it would fault.
-  if (registers.rip >= kCanonicalTop) return {.kind = Exit::Kind::kException};
+  if (registers.rip + kCanonicalTop >= 2 * kCanonicalTop) return {.kind = Exit::Kind::kException};
   if (!Load(placement, registers)) return {.kind = Exit::Kind::kBroken};
   const Exit exit = Enter(registers);
   inside_stub_ = exit.kind == Exit::Kind::kInsideStub ||
@@ -180,7 +180,8 @@ Exit Vcpu::Enter(Registers& registers) {
   const StubHeader& stub = SystemArea::stub();
   if (error == EINTR || error == EAGAIN) {
     if (InStubRange(registers.rip, stub.return_start, stub.return_end)) return {Exit::Kind::kCall};
-    return {InStub(registers.rip) ? Exit::Kind::kInsideStub : Exit::Kind::kInterrupted};
+    const bool inside = InStub(registers.rip) || ExceptionUnderWay();
+    return {inside ? Exit::Kind::kInsideStub : Exit::Kind::kInterrupted};
   }
   if (error == EFAULT) return {Exit::Kind::kBadMemory};
   if (error != 0 || run_->exit_reason != KVM_EXIT_IO) return {Exit::Kind::kBroken};
@@ -189,6 +190,21 @@ Exit Vcpu::Enter(Registers& registers) {
   }
   // The program may use the stub's port no more than any other.
   return {InStub(registers.rip) ? Exit::Kind::kCall : Exit::Kind::kException};
+}
+
+bool Vcpu::ExceptionUnderWay() const {
+  kvm_vcpu_events events = {};
+  return ioctl(fd_.get(), KVM_GET_VCPU_EVENTS, &events) == 0 && events.exception.injected != 0;
+}
+
+void Vcpu::Abandon() {
+  if (!std::exchange(inside_stub_, false)) return;
+  const kvm_vcpu_events none = {};
+  ioctl(fd_.get(), KVM_SET_VCPU_EVENTS, &none);
+}
+
+uint64_t Vcpu::CounterKilohertz() const {
+  return static_cast<uint64_t>(std::max(0, ioctl(fd_.get(), KVM_GET_TSC_KHZ, 0)));
 }
 
 Exit Vcpu::DecodeException(Vector vector, Registers& registers) {

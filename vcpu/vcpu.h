@@ -32,9 +32,9 @@ struct Exit {
   enum class Kind {
     kCall,         // The stub has left; the slot's state says how far its call got.
     kInterrupted,  // Between two of the program's instructions.
-    kInsideStub,   // Interrupted where the registers are not the program's. Only Run may follow.
+    kInsideStub,   // Interrupted where the registers are not the program's.
     kException,
-    kBadMemory,  // A mapped page has no host memory behind it. Only Run may follow.
+    kBadMemory,  // A mapped page has no host memory behind it.
     kBroken,     // The thread has left the machine in a state that Linux would not survive either.
   };
 
@@ -67,12 +67,19 @@ class Vcpu {
 
   // Whether the guest reads the same time stamp counter as the host.
   bool shares_host_counter() const { return shares_host_counter_; }
+  uint64_t CounterKilohertz() const;
+  uint32_t index() const { return index_; }
+  // Only Run on this same vCPU can take the thread further.
+  bool inside_stub() const { return inside_stub_; }
+  // The thread will never run again, wherever it stopped.
+  void Abandon();
 
  private:
   Vcpu(Vm& vm, uint32_t index) : vm_(vm), index_(index) {}
   absl::Status SetUp();
   bool Load(const Placement& placement, const Registers& registers);
   Exit Enter(Registers& registers);
+  bool ExceptionUnderWay() const;
   Exit DecodeException(Vector vector, Registers& registers);
 
   Vm& vm_;

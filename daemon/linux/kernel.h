@@ -85,6 +85,9 @@ class Kernel {
   void WhilePaused(const std::function<void()>& work) ABSL_LOCKS_EXCLUDED(tasks_mutex);
   // Only before the first Spawn or inside WhilePaused. Null removes the filter.
   void SetFilter(std::shared_ptr<SyscallFilter> filter) ABSL_LOCKS_EXCLUDED(tasks_mutex);
+  // Runs `work` on the calling thread, as a task that has a view of the files but no memory and is
+  // in no list. WhilePaused does not wait for it.
+  void RunAsTask(uid_t uid, gid_t gid, const std::function<void(Task&)>& work);
   SyscallFilter* filter() const { return filter_.get(); }
 
   Host& host() const { return host_; }

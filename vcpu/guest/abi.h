@@ -70,11 +70,8 @@ struct Slot {
   // Written by the monitor.
   std::atomic<uint32_t> pid, tid, parent_pid;
   std::atomic<uint32_t> uid, euid, gid, egid;
-  std::atomic<uint32_t> cpu;
   // Signals that may be pending. Unblocking one is left to the monitor.
   std::atomic<uint64_t> pending_signals;
-  // Nonzero while the mailbox thread watches this slot.
-  std::atomic<uint32_t> mailbox_open;
 
   // Written by both.
   alignas(64) std::atomic<uint64_t> blocked_signals;
@@ -125,6 +122,7 @@ struct Common {
   // How long the stub spins for the mailbox thread to claim a call, and then to finish it.
   std::atomic<uint64_t> claim_ticks;
   std::atomic<uint64_t> finish_ticks;
+  std::atomic<bool> mailbox_awake;
 
   static bool Has(const std::atomic<uint64_t> (&calls)[8], uint64_t number) {
     return number >= 512 || (calls[number / 64].load() >> number % 64 & 1) != 0;

@@ -80,7 +80,7 @@ CallState SpinWhile(const Slot& slot, CallState state, uint64_t ticks) {
 
 bool AnswerByMailbox(Slot& slot) {
   const Common& common = GuestCommon();
-  if (slot.mailbox_open == 0 || slot.attention != 0) return false;
+  if (!common.mailbox_awake || slot.attention != 0) return false;
   if (Common::Has(common.exit_only_calls, slot.frame.rax)) return false;
   slot.state.store(CallState::kPosted, std::memory_order_release);
   CallState state = SpinWhile(slot, CallState::kPosted, common.claim_ticks);

@@ -21,7 +21,7 @@ long Call(long number, First first, Second second) {
 [[gnu::always_inline]] inline bool Read(clockid_t clock, timespec& time) {
   const ClockScale& scale = GuestCommon().clock;
   const std::atomic<int64_t>* offset = nullptr;
-  if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE) {
+  if (clock == CLOCK_REALTIME) {
     offset = &scale.realtime_offset;
   } else if (clock == CLOCK_BOOTTIME) {
     offset = &scale.boottime_offset;

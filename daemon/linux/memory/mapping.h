@@ -44,6 +44,8 @@ struct Mapping {
   bool dont_fork = false;
   bool wipe_on_fork = false;
   bool no_huge_pages = false;
+  bool is_stack = false;
+  bool revoked = false;
   std::shared_ptr<File> file;           // Null for anonymous memory.
   std::shared_ptr<MappedFile> backing;  // Null for private anonymous memory.
   int host_fd = -1;                     // Of `file`, or of shared anonymous memory.
@@ -51,6 +53,8 @@ struct Mapping {
   const char* label = "";
 
   uint64_t size() const { return end - start; }
+  uint64_t OffsetOf(GuestAddr address) const { return offset + (address - start); }
+  bool operator==(const Mapping&) const = default;
 };
 
 // Where exec put things, for /proc and brk.
@@ -68,6 +72,7 @@ struct ProgramLayout {
 struct MemoryUsage {
   uint64_t mapped_bytes = 0;
   uint64_t locked_bytes = 0;
+  uint64_t data_bytes = 0;       // Private and writable.
   uint64_t anonymous_bytes = 0;  // Resident.
   uint64_t file_bytes = 0;       // Resident.
 };

@@ -21,4 +21,16 @@ inline Result<Process*> ProcessOrSelf(Task& caller, pid_t tid)
   return &TRY(TaskOrSelf(caller, tid))->process();
 }
 
+// The task `tid`, if the caller may look inside it.
+inline Result<Task*> InspectableTask(Task& caller, pid_t tid)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(tasks_mutex) {
+  Task* found = caller.kernel().FindTask(tid);
+  if (found == nullptr) return Errno{tid == 1 ? EPERM : ESRCH};
+  if (found->pid() != caller.pid() &&
+      !caller.credentials().MayInspect(found->credentials(), found->process().dumpable)) {
+    return Errno{EPERM};
+  }
+  return found;
+}
+
 }  // namespace kvmsbx

@@ -19,10 +19,10 @@
 
 namespace kvmsbx {
 
+class FlaggedFile;
 class Kernel;
 class Process;
 class ProcessTimers;
-class SignalWatcher;
 class Task;
 
 // What a session needs of its terminal.
@@ -102,7 +102,6 @@ class Process : public std::enable_shared_from_this<Process> {
 
   std::shared_ptr<SignalActions> actions ABSL_GUARDED_BY(tasks_mutex);
   SignalQueue signals ABSL_GUARDED_BY(tasks_mutex);
-  std::vector<SignalWatcher*> signal_watchers ABSL_GUARDED_BY(tasks_mutex);
 
   int exit_signal ABSL_GUARDED_BY(tasks_mutex) = SIGCHLD;
   int exit_status ABSL_GUARDED_BY(tasks_mutex) = 0;  // As wait() reports it.
@@ -111,6 +110,8 @@ class Process : public std::enable_shared_from_this<Process> {
   int stop_signal ABSL_GUARDED_BY(tasks_mutex) = 0;
   // The thread in execve, while the others leave.
   Task* exec_survivor ABSL_GUARDED_BY(tasks_mutex) = nullptr;
+  size_t stopped_tasks ABSL_GUARDED_BY(tasks_mutex) = 0;
+  int parent_death_signal ABSL_GUARDED_BY(tasks_mutex) = 0;
   bool has_executed ABSL_GUARDED_BY(tasks_mutex) = false;
   bool is_subreaper ABSL_GUARDED_BY(tasks_mutex) = false;
   bool dumpable ABSL_GUARDED_BY(tasks_mutex) = true;
@@ -120,9 +121,8 @@ class Process : public std::enable_shared_from_this<Process> {
   ResourceUsage children_usage ABSL_GUARDED_BY(tasks_mutex);
   // Run once, without the lock, when the last thread has exited. Index 0 runs first.
   std::vector<std::function<void()>> exit_hooks ABSL_GUARDED_BY(tasks_mutex);
-  // Readable once the process has exited; shared by its pidfds.
-  std::vector<std::weak_ptr<SignalWatcher>> exit_watchers ABSL_GUARDED_BY(tasks_mutex);
-  std::unique_ptr<ProcessTimers> timers;
+  std::vector<FlaggedFile*> pidfds ABSL_GUARDED_BY(tasks_mutex);
+  std::unique_ptr<ProcessTimers> timers ABSL_GUARDED_BY(tasks_mutex);
   // Notified when a child changes state, or a thread of its own exits.
   WaitQueue changes;
 

@@ -108,6 +108,7 @@ class Task : public std::enable_shared_from_this<Task> {
 
  private:
   friend class Runner;
+  friend void BecomeLeader(Task& task);
 
   const std::shared_ptr<Process> process_;
   std::atomic<pid_t> tid_;  // A thread that calls execve takes the pid.

@@ -1,0 +1,406 @@
+#include "daemon/linux/memory/address_space.h"
+
+#include <cstring>
+
+#include "daemon/linux/machine.h"
+#include "daemon/linux/memory/page_entry.h"
+#include "daemon/linux/memory/pager.h"
+#include "vcpu/vcpu.h"
+
+namespace kvmsbx {
+namespace {
+
+using vcpu::kBlockBytes;
+using vcpu::kUserTop;
+using Use = FramePool::Use;
+
+constexpr int kAllRights = PROT_READ | PROT_WRITE | PROT_EXEC;
+// Above where a position-independent program and its heap go.
+constexpr GuestAddr kMapZoneStart = 0x5800'0000'0000;
+constexpr RangeSet::Range kLow32Bits = {uint64_t{1} << 30, uint64_t{2} << 30};
+
+// How much of a new mapping gets page table entries before it is touched.
+constexpr uint64_t kAnonymousAhead = 8 * kPageSize;
+constexpr uint64_t kFileAhead = uint64_t{64} << 20;
+constexpr uint64_t kProgramDataAhead = uint64_t{2} << 20;
+
+// Fork copies this much at once, as that is cheaper than the faults of sharing it would be.
+constexpr uint64_t kForkCopyBytes = uint64_t{8} << 20;
+// A larger process copies only its small mappings, such as stacks and library data.
+constexpr uint64_t kForkCopySmallBytes = uint64_t{256} << 10;
+
+constexpr char kHeapLabel[] = "[heap]";
+
+bool Fits(GuestAddr start, uint64_t size) { return size <= kUserTop && start <= kUserTop - size; }
+
+bool IsPrivateWritable(const Mapping& mapping) {
+  return !mapping.shared && (mapping.protection & PROT_WRITE) != 0;
+}
+
+Mapping Anonymous(GuestAddr start, GuestAddr end) {
+  return {.start = start,
+          .end = end,
+          .protection = PROT_READ | PROT_WRITE,
+          .max_protection = kAllRights};
+}
+
+}  // namespace
+
+Result<std::shared_ptr<AddressSpace>> AddressSpace::Create(Machine& machine, GuestAddr map_top) {
+  auto pager =
+      std::make_unique<Pager>(machine.frames(), TRY(vcpu::PageTables::Create(machine.vm())));
+  return std::make_shared<AddressSpace>(machine, std::move(pager),
+                                        MemoryMap({kMapZoneStart, map_top}));
+}
+
+AddressSpace::AddressSpace(Machine& machine, std::unique_ptr<Pager> pager, MemoryMap map)
+    : machine_(machine), map_(std::move(map)), pager_(std::move(pager)) {}
+
+AddressSpace::~AddressSpace() = default;
+
+Result<std::shared_ptr<AddressSpace>> AddressSpace::Fork() {
+  auto pager =
+      std::make_unique<Pager>(machine_.frames(), TRY(vcpu::PageTables::Create(machine_.vm())));
+  absl::MutexLock lock(&mutex_);
+  MemoryMap map = map_;
+  const bool small = pager_->anonymous_bytes() <= kForkCopyBytes;
+  const bool others_may_write = slot_count_ - free_slots_.size() > 1;
+  uint64_t budget = kForkCopyBytes;
+  std::vector<const Mapping*> to_copy;
+  for (const auto& [end, mapping] : map_.by_end()) {
+    if (mapping.dont_fork || mapping.locked) (void)map.Remove(mapping.start, end);
+    if (mapping.dont_fork) continue;
+    if (mapping.locked) {
+      Mapping unlocked = mapping;
+      unlocked.locked = false;
+      map.Insert(std::move(unlocked));
+    }
+    if (mapping.wipe_on_fork) continue;
+    MemoryUsage usage;
+    if (!small && IsPrivateWritable(mapping)) pager_->CountResident({mapping.start, end}, usage);
+    if (IsPrivateWritable(mapping) &&
+        usage.anonymous_bytes <= std::min(budget, kForkCopySmallBytes)) {
+      budget -= usage.anonymous_bytes;
+      to_copy.push_back(&mapping);
+    } else {
+      TRY(pager_->Fork(mapping, /*copy_now=*/false, *pager));
+    }
+  }
+  // The child must see one moment of the parent: a thread that writes meanwhile waits in a fault.
+  for (const Mapping* mapping : to_copy) {
+    if (!others_may_write) break;
+    Mapping frozen = *mapping;
+    frozen.protection = (frozen.protection | PROT_READ) & ~PROT_WRITE;
+    pager_->Protect(frozen);
+  }
+  Result<> copied;
+  for (const Mapping* mapping : to_copy) {
+    if (copied.ok()) copied = pager_->Fork(*mapping, /*copy_now=*/true, *pager);
+    if (others_may_write) pager_->Protect(*mapping);
+  }
+  TRY(copied);
+
+  auto child = std::make_shared<AddressSpace>(machine_, std::move(pager), std::move(map));
+  child->layout_ = layout_;
+  child->stack_limit = stack_limit.load();
+  absl::MutexLock child_lock(&child->mutex_);
+  child->heap_end_ = heap_end_;
+  return child;
+}
+
+Result<Mapping> AddressSpace::Describe(MapRequest& request) {
+  Mapping mapping = {.protection = request.protection & kAllRights,
+                     .max_protection = kAllRights,
+                     .shared = (request.flags & MAP_SHARED) != 0,
+                     .grows_down = (request.flags & MAP_GROWSDOWN) != 0,
+                     .locked = (request.flags & MAP_LOCKED) != 0 || lock_future_mappings,
+                     .no_huge_pages = no_huge_pages,
+                     .file = std::move(request.file),
+                     .label = request.label};
+  const MapSource& source = request.source;
+  if (mapping.grows_down && (mapping.shared || source.host_fd >= 0)) return Errno{EINVAL};
+  if (source.host_fd < 0) {
+    if (!mapping.shared) return mapping;
+    mapping.backing = TRY(machine_.mapped_files().CreateZeros(request.size));
+    mapping.host_fd = mapping.backing->own_fd();
+    return mapping;
+  }
+
+  if (!source.executable) mapping.max_protection &= ~PROT_EXEC;
+  if ((mapping.protection & ~mapping.max_protection) != 0) return Errno{EPERM};
+  if (mapping.shared) {
+    auto writable =
+        source.writable ? machine_.mapped_files().Open(source.host_fd, true) : Errno{EACCES};
+    if (!writable.ok() && (mapping.protection & PROT_WRITE) != 0) return writable.error();
+    if (writable.ok()) mapping.backing = *std::move(writable);
+    if (!mapping.backing) mapping.max_protection &= ~PROT_WRITE;
+  }
+  if (!mapping.backing) mapping.backing = TRY(machine_.mapped_files().Open(source.host_fd, false));
+  mapping.host_fd = source.host_fd;
+  mapping.offset = request.offset;
+  return mapping;
+}
+
+Result<GuestAddr> AddressSpace::Place(GuestAddr hint, uint64_t size, int flags) {
+  if (map_.full()) return Errno{ENOMEM};
+  if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) != 0) {
+    if (!Fits(hint, size)) return Errno{ENOMEM};
+    if (hint < MemoryMap::kLowest) return Errno{EPERM};
+    if ((flags & MAP_FIXED_NOREPLACE) != 0 && !map_.IsFree(hint, hint + size)) return Errno{EEXIST};
+    return hint;
+  }
+  if (hint != 0) hint = std::max(hint, MemoryMap::kLowest);
+  if (hint != 0 && Fits(hint, size) && map_.IsFree(hint, hint + size)) return hint;
+  const std::optional<GuestAddr> gap =
+      (flags & MAP_32BIT) != 0 ? map_.FindGapIn(kLow32Bits, size) : map_.FindGap(size);
+  if (!gap) return Errno{ENOMEM};
+  return *gap;
+}
+
+// Failures are left for the faults that follow to report.
+void AddressSpace::FillAhead(const Mapping& mapping, int flags) {
+  if (mapping.protection == PROT_NONE) return;
+  const auto first = [&](uint64_t size) {
+    return Pager::Range{mapping.start, mapping.start + std::min(size, mapping.size())};
+  };
+  if (mapping.backing) {
+    // A loader's data segment is about to be relocated.
+    if (IsPrivateWritable(mapping) && (flags & MAP_FIXED) != 0 && (flags & MAP_DENYWRITE) != 0) {
+      (void)pager_->Fill(mapping, first(kProgramDataAhead), Access::kWrite, Use::kLikely);
+    }
+    (void)pager_->Fill(mapping, first(kFileAhead), Access::kRead, Use::kMaybe);
+  } else if (IsPrivateWritable(mapping)) {
+    Pager::Range range =
+        first(mapping.size() <= 2 * kAnonymousAhead ? mapping.size() : kAnonymousAhead);
+    if ((flags & (MAP_STACK | MAP_GROWSDOWN)) != 0)
+      range = {mapping.end - range.size(), mapping.end};
+    (void)pager_->Fill(mapping, range, Access::kRead, Use::kMaybe);
+  }
+}
+
+std::vector<Mapping> AddressSpace::Remove(GuestAddr start, GuestAddr end) {
+  std::vector<Mapping> removed = map_.Remove(start, end);
+  if (!removed.empty()) pager_->Release({start, end});
+  return removed;
+}
+
+Result<GuestAddr> AddressSpace::Map(MapRequest request) {
+  request.size = PageCeil(request.size);
+  if (request.size == 0 || request.size > kUserTop) return Errno{ENOMEM};
+  Mapping mapping = TRY(Describe(request));
+  std::vector<Mapping> replaced;
+  absl::MutexLock lock(&mutex_);
+  mapping.start = TRY(Place(PageFloor(request.address), request.size, request.flags));
+  mapping.end = mapping.start + request.size;
+  mapping.is_stack = (request.flags & MAP_STACK) != 0;
+  replaced = Remove(mapping.start, mapping.end);
+  map_.Insert(mapping);
+  FillAhead(mapping, request.flags);
+  return mapping.start;
+}
+
+Result<> AddressSpace::Unmap(GuestAddr start, uint64_t size) {
+  std::vector<Mapping> removed;
+  absl::MutexLock lock(&mutex_);
+  const GuestAddr end = std::min(start + PageCeil(size), kUserTop);
+  const Mapping* around = map_.Find(start);
+  if (map_.full() && around != nullptr && around->start < start && around->end > end) {
+    return Errno{ENOMEM};
+  }
+  removed = Remove(start, end);
+  return {};
+}
+
+void AddressSpace::Update(const Mapping& mapping) {
+  (void)map_.Remove(mapping.start, mapping.end);
+  map_.Insert(mapping);
+}
+
+Result<> AddressSpace::ForEachPart(GuestRange range, absl::FunctionRef<Result<>(Mapping&)> visit) {
+  const GuestAddr end = range.address + range.size;
+  for (Mapping& part : map_.Slice(range.address, end)) {
+    const Mapping before = part;
+    TRY(visit(part));
+    if (part == before) continue;
+    if (map_.full() && map_.Find(part.start)->size() != part.size()) return Errno{ENOMEM};
+    Update(part);
+    if (part.protection == before.protection) continue;
+    pager_->Protect(part);
+    if (before.protection == PROT_NONE) FillAhead(part, part.is_stack ? MAP_STACK : 0);
+  }
+  if (map_.MappedUpTo(range.address, end) != end) return Errno{ENOMEM};
+  return {};
+}
+
+Result<> AddressSpace::Change(GuestRange range, absl::FunctionRef<Result<>(Mapping&)> change) {
+  absl::MutexLock lock(&mutex_);
+  return ForEachPart(range, change);
+}
+
+Result<> AddressSpace::Protect(GuestAddr start, uint64_t size, int protection) {
+  absl::MutexLock lock(&mutex_);
+  const GuestAddr end = start + size;
+  if ((protection & PROT_GROWSDOWN) != 0) {
+    const Mapping* stack = map_.Next(start);
+    if (stack == nullptr || stack->start >= end) return Errno{ENOMEM};
+    if (!stack->grows_down) return Errno{EINVAL};
+    start = stack->start;
+  }
+  const GuestAddr mapped_end = map_.MappedUpTo(start, end);
+  TRY(ForEachPart({start, mapped_end - start}, [&](Mapping& part) -> Result<> {
+    if ((protection & kAllRights & ~part.max_protection) != 0) return Errno{EACCES};
+    part.protection = protection & kAllRights;
+    return {};
+  }));
+  if (mapped_end != end) return Errno{ENOMEM};
+  return {};
+}
+
+Result<> AddressSpace::Discard(GuestRange range, bool even_if_locked) {
+  absl::MutexLock lock(&mutex_);
+  return ForEachPart(range, [&](Mapping& part) -> Result<> {
+    if (part.locked && !even_if_locked) return Errno{EINVAL};
+    if (!part.shared) pager_->Release({part.start, part.end});
+    return {};
+  });
+}
+
+Result<> AddressSpace::Populate(GuestRange range, std::optional<Access> access) {
+  absl::MutexLock lock(&mutex_);
+  return ForEachPart(range, [&](Mapping& part) -> Result<> {
+    const int needed = access == Access::kWrite ? PROT_WRITE : kAllRights;
+    if ((part.protection & needed) == 0) return access ? Errno{EINVAL} : Result<>();
+    const Access how = access.value_or(IsPrivateWritable(part) ? Access::kWrite : Access::kRead);
+    TRY(pager_->Fill(part, {part.start, part.end}, how,
+                     how == Access::kWrite ? Use::kLikely : Use::kMaybe));
+    if (access && pager_->Entry(part.end - kPageSize) == 0) return Errno{EFAULT};
+    return {};
+  });
+}
+
+Result<std::vector<uint8_t>> AddressSpace::Residency(GuestRange range) {
+  absl::ReaderMutexLock lock(&mutex_);
+  const GuestAddr end = range.address + range.size;
+  if (map_.MappedUpTo(range.address, end) != end) return Errno{ENOMEM};
+  std::vector<uint8_t> resident;
+  for (GuestAddr address = range.address; address < end; address += kPageSize) {
+    resident.push_back(pager_->Entry(address) != 0 ? 1 : 0);
+  }
+  return resident;
+}
+
+Result<GuestAddr> AddressSpace::Remap(GuestRange old, uint64_t new_size, int flags,
+                                      GuestAddr target) {
+  std::vector<Mapping> replaced, cut, vacated;
+  absl::MutexLock lock(&mutex_);
+  const Mapping* found = map_.Find(old.address);
+  if (found == nullptr) return Errno{EFAULT};
+  const bool must_move = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
+  const uint64_t kept = std::min(old.size, new_size);
+  if (!must_move && new_size <= old.size) {
+    cut = Remove(old.address + new_size, std::min(old.address + old.size, kUserTop));
+    return old.address;
+  }
+  if (old.size == 0 && !found->shared) return Errno{EINVAL};
+  if (kept > found->end - old.address) return Errno{EFAULT};
+
+  Mapping moved = Clip(*found, old.address, found->end);
+  const GuestAddr old_end = old.address + old.size;
+  if (!must_move && old_end == found->end && Fits(old.address, new_size) &&
+      map_.IsFree(old_end, old.address + new_size)) {
+    moved.end = old.address + new_size;
+    map_.Insert(Clip(moved, old_end, moved.end));
+    return old.address;
+  }
+  if ((flags & MREMAP_MAYMOVE) == 0) return Errno{ENOMEM};
+
+  const bool fixed = (flags & MREMAP_FIXED) != 0;
+  moved.start = TRY(Place(must_move ? target : 0, new_size, fixed ? MAP_FIXED : 0));
+  moved.end = moved.start + new_size;
+  replaced = Remove(moved.start, moved.end);
+  TRY(pager_->Move({old.address, old.address + kept}, moved));
+  if ((flags & MREMAP_DONTUNMAP) == 0) vacated = Remove(old.address, std::min(old_end, kUserTop));
+  map_.Insert(moved);
+  return moved.start;
+}
+
+GuestAddr AddressSpace::SetHeapEnd(GuestAddr end) {
+  std::vector<Mapping> removed;
+  absl::MutexLock lock(&mutex_);
+  if (end < layout_.heap_start || end >= kUserTop) return heap_end_;
+  const GuestAddr old_top = PageCeil(heap_end_), new_top = PageCeil(end);
+  if (new_top > old_top) {
+    if (map_.full() || !map_.IsFree(old_top, new_top + kPageSize)) return heap_end_;
+    Mapping added = Anonymous(old_top, new_top);
+    added.label = kHeapLabel;
+    added.locked = lock_future_mappings;
+    map_.Insert(added);
+    // Allocators ask for a little more than they need at once. A larger step is one large object.
+    if (added.size() <= kBlockBytes / 4) {
+      (void)pager_->Fill(added, {old_top, new_top}, Access::kRead,
+                         old_top == layout_.heap_start ? Use::kMaybe : Use::kLikely);
+    }
+  } else {
+    removed = Remove(new_top, old_top);
+  }
+  return heap_end_ = end;
+}
+
+void AddressSpace::Revoke(absl::FunctionRef<bool(const Mapping&)> forbidden) {
+  absl::MutexLock lock(&mutex_);
+  for (Mapping& mapping : map_.Slice(0, kUserTop)) {
+    if (!mapping.backing || !forbidden(mapping)) continue;
+    mapping.revoked = true;
+    Update(mapping);
+    pager_->Release({mapping.start, mapping.end});
+  }
+}
+
+std::vector<Mapping> AddressSpace::Mappings(GuestAddr start, GuestAddr end) const {
+  absl::ReaderMutexLock lock(&mutex_);
+  return map_.Slice(start, end);
+}
+
+MemoryUsage AddressSpace::Usage(GuestAddr start, GuestAddr end) const {
+  absl::ReaderMutexLock lock(&mutex_);
+  MemoryUsage usage;
+  for (const Mapping& part : map_.Slice(start, end)) Count(part, part.size(), usage);
+  pager_->CountResident({start, std::min(end, kUserTop)}, usage);
+  return usage;
+}
+
+MemoryUsage AddressSpace::MappedUsage() const {
+  absl::ReaderMutexLock lock(&mutex_);
+  return map_.usage();
+}
+
+uint64_t AddressSpace::peak_resident_bytes() const { return pager_->peak_bytes(); }
+
+void AddressSpace::SetLayout(ProgramLayout layout) {
+  layout_ = std::move(layout);
+  absl::MutexLock lock(&mutex_);
+  heap_end_ = layout_.heap_start;
+}
+
+Result<vcpu::Placement> AddressSpace::AddThread() {
+  absl::MutexLock lock(&mutex_);
+  const uint32_t index = free_slots_.empty() ? slot_count_ : free_slots_.back();
+  if (index == vcpu::kMaxSlots) return Errno{EAGAIN};
+  const GuestAddr address = vcpu::kSlotsAddress + index * kPageSize;
+  const Mapping page = Anonymous(address, address + kPageSize);
+  TRY(pager_->Fill(page, {page.start, page.end}, Access::kRead, Use::kLikely));
+  if (free_slots_.empty()) {
+    ++slot_count_;
+  } else {
+    free_slots_.pop_back();
+  }
+  void* host = machine_.frames().memory().Host(page::FrameOf(pager_->Entry(address)));
+  return vcpu::Placement{pager_->root(), index, new (host) vcpu::Slot()};
+}
+
+void AddressSpace::RemoveThread(const vcpu::Placement& placement) {
+  absl::MutexLock lock(&mutex_);
+  free_slots_.push_back(placement.slot_index);
+}
+
+}  // namespace kvmsbx
