@@ -68,6 +68,11 @@ void Watchdog::Report(v1::Usage& usage) {
   const absl::MutexLock lock(&mutex_);
   if (!started_) return;
   usage.set_wall_time_us(absl::ToInt64Microseconds(finished_.value_or(Now()) - *started_));
+  // A monitor that was killed has told nothing.
+  if (usage.cpu_time_us() == 0 && usage.syscalls().empty()) {
+    usage.set_cpu_time_us(absl::ToInt64Microseconds(
+        std::max(ReadClock(cpu_clock_) - cpu_at_start_, absl::ZeroDuration())));
+  }
   usage.set_memory_bytes(finished_ ? 0 : meter_.Measure(kUnlimited));
   usage.set_peak_memory_bytes(
       std::max({peak_memory_, usage.memory_bytes(), usage.peak_memory_bytes()}));

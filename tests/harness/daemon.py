@@ -67,12 +67,15 @@ def environment_options(environment: Mapping[str, str]) -> list[str]:
 
 @contextlib.contextmanager
 def private_daemon(
-    *arguments: Word, unprivileged: bool = False, env: Mapping[str, str] | None = None
+    *arguments: Word,
+    unprivileged: bool = False,
+    env: Mapping[str, str] | None = None,
+    programs: Path = BIN,
 ) -> Iterator[Daemon]:
     """Starts a daemon in a temporary directory. `unprivileged` applies to its client too."""
     with open_directory() as directory, open(directory / "log", "w") as log:
         # Another user may be unable to reach the build directory.
-        programs = shutil.copytree(BIN, directory / "bin") if unprivileged else BIN
+        programs = shutil.copytree(programs, directory / "bin") if unprivileged else programs
         launcher = [AS_USER] if unprivileged else []
         command: list[Word] = [*launcher, programs / "kvmsbxd", *arguments]
         command += ["--listen", f"unix:{directory}/socket", "--state-dir", directory / "state"]
