@@ -2,6 +2,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include <set>
 #include <thread>
 
 #include "daemon/linux/dev/pty.h"
@@ -20,7 +21,6 @@ namespace {
 using internal::Command;
 
 constexpr int kMaxTransfers = 64;
-constexpr size_t kMaxRememberedUses = 1 << 16;
 constexpr size_t kMaxHostName = 64;
 constexpr Nanos kNanosPerMicro = 1000;
 
@@ -108,6 +108,7 @@ absl::Status Monitor::Configure(const internal::Configure& configure, std::vecto
     if (started_) ReviewNetwork();
     kernel_->SetFilter(filter);
     SetLimits(configure);
+    recent_denials_.Forget();
   });
   return status;
 }
@@ -191,6 +192,7 @@ absl::StatusOr<Monitor::Launched> Monitor::Launch(const internal::Spawn& spawn,
       request.stdio[fd] = TRY_STATUS(ToStatus(AdoptHostFd(std::move(stdio.at(fd))), "stdio"));
     }
   }
+  if (spawn.merge_output()) request.stdio[STDERR_FILENO] = request.stdio[STDOUT_FILENO];
   launched.pid = TRY_STATUS(kernel_->Spawn(std::move(request)));
   return launched;
 }
@@ -282,6 +284,7 @@ void Monitor::ReportLimit(v1::ExitStatus::Reason reason) {
 }
 
 void Monitor::Denied(const Task&, std::string_view operation, std::string_view subject) {
+  if (!recent_denials_.IsNew(operation, subject)) return;
   internal::Notice notice;
   notice.mutable_denied()->set_operation(std::string(operation));
   notice.mutable_denied()->set_subject(std::string(subject));
@@ -289,11 +292,8 @@ void Monitor::Denied(const Task&, std::string_view operation, std::string_view s
 }
 
 void Monitor::ReportUse(Vfs::Use use, std::string_view path) {
-  {
-    const absl::MutexLock lock(&used_mutex_);
-    if (used_.size() >= kMaxRememberedUses) used_.clear();
-    if (!used_.emplace(use, path).second) return;
-  }
+  const char kind = static_cast<char>(use);
+  if (!recent_uses_.IsNew({&kind, 1}, path)) return;
   using Used = internal::Notice::Used;
   internal::Notice notice;
   notice.mutable_used()->set_use(use == Vfs::Use::kWrite  ? Used::USE_WRITE

@@ -6,12 +6,12 @@
 
 #include <map>
 #include <memory>
-#include <set>
 
 #include "daemon/linux/dev/terminal_relay.h"
 #include "daemon/linux/fs/vfs.h"
 #include "daemon/linux/kernel.h"
 #include "daemon/monitor/notifier.h"
+#include "daemon/monitor/repeat_filter.h"
 
 namespace kvmsbx {
 
@@ -74,8 +74,8 @@ class Monitor final : public Host {
   std::map<pid_t, int> early_exits_ ABSL_GUARDED_BY(processes_mutex_);
   internal::Notice::Exited first_exit_ ABSL_GUARDED_BY(processes_mutex_);
 
-  absl::Mutex used_mutex_;
-  std::set<std::pair<Vfs::Use, std::string>> used_ ABSL_GUARDED_BY(used_mutex_);
+  RepeatFilter recent_denials_;
+  RepeatFilter recent_uses_;
 };
 
 }  // namespace kvmsbx

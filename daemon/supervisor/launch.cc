@@ -62,6 +62,7 @@ void SetVariable(internal::Spawn& spawn, const std::string& assignment) {
 
 void Apply(const v1::ProcessSpec& spec, internal::Spawn& spawn) {
   *spawn.mutable_args() = spec.args();
+  spawn.set_merge_output(spec.merge_output());
   if (spec.has_terminal()) {
     *spawn.mutable_terminal() = spec.terminal();
     SetVariable(spawn, "TERM=xterm");
