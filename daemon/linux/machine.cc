@@ -1,5 +1,6 @@
 #include "daemon/linux/machine.h"
 
+#include <absl/base/internal/cycleclock.h>
 #include <sys/mman.h>
 
 #include "base/status.h"
@@ -20,6 +21,9 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Create(int kvm_fd, bool use_ma
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   InstallAccessGuard();
   InstallKickHandler();
+  // Abseil times the processor, for milliseconds, when a mutex is first contended. Get it over
+  // with.
+  (void)RunOnHostThread([] { absl::base_internal::CycleClock::Frequency(); });
   std::unique_ptr<Machine> machine(new Machine(TRY_STATUS(vcpu::Vm::Create(kvm_fd))));
 
   const vcpu::Vcpu* first = TRY_STATUS(machine->scheduler_.AddIdleVcpu());

@@ -17,6 +17,8 @@ SYS_rt_sigaction,
 SYS_rt_sigprocmask,
 SYS_rt_sigreturn,
 SYS_sched_getaffinity,
+SYS_sched_getparam,      // A contended absl::Mutex asks for these two.
+SYS_sched_getscheduler,
 SYS_sched_setaffinity,
 SYS_sched_yield,
 SYS_set_robust_list,
