@@ -11,7 +11,7 @@ foreach(area ${areas})
 endforeach()
 
 add_executable(compatibility_page tools/compatibility_page.cc)
-target_link_libraries(compatibility_page PRIVATE kvmsbx_linux)
+target_link_libraries(compatibility_page PRIVATE kvmsbx_linux kvmsbx_static_runtime)
 set_target_properties(compatibility_page PROPERTIES RUNTIME_OUTPUT_DIRECTORY tools)
 
 # What follows runs inside sandboxes, so it takes none of the product's hardening or sanitizers.

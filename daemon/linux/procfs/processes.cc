@@ -200,7 +200,9 @@ void ListTask(Listing& out, const Subject& subject) {
     };
   };
   // A process can always list its own descriptors.
-  const mode_t fd_permissions = out.reader().pid() == subject.pid() && owner.uid == 0 ? 0555 : 0500;
+  const bool own = out.reader().pid() == subject.pid();
+  const bool needs_help = own && owner.uid != out.reader().credentials().uid.filesystem;
+  const mode_t fd_permissions = needs_help ? 0555 : 0500;
   out.Add("fd", {.mode = S_IFDIR | fd_permissions, .links = 2, .fill = directory(ListDescriptors)});
   out.Directory("fdinfo", directory(ListDescriptorTexts));
   if (subject.whole_process()) {

@@ -9,6 +9,7 @@
 #include "daemon/linux/dev/devices.h"
 #include "daemon/linux/ipc/limits.h"
 #include "daemon/linux/kernel.h"
+#include "daemon/linux/memory/memory_map.h"
 #include "daemon/linux/net/socket.h"
 #include "daemon/linux/procfs/directories.h"
 #include "daemon/linux/task/task.h"
@@ -92,8 +93,8 @@ void ListFs(Listing& out) {
 }
 
 void ListVm(Listing& out) {
-  out.Number("max_map_count", 65530);
-  out.Number("mmap_min_addr", 65536);
+  out.Number("max_map_count", MemoryMap::kMaxMappings);
+  out.Number("mmap_min_addr", MemoryMap::kLowest);
   out.Number("nr_hugepages", 0);
   out.Number("overcommit_memory", 1);  // Mappings are never refused for want of memory.
   out.Number("overcommit_ratio", 50);

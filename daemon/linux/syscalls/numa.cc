@@ -48,7 +48,11 @@ Result<bool> CheckPolicy(Task& task, int mode, GuestPtr<uint64_t> mask, uint64_t
 }
 
 bool IsMapped(const AddressSpace& space, GuestAddr start, GuestAddr end) {
-  return start <= end && space.Usage(start, end).mapped_bytes == end - start;
+  uint64_t mapped = 0;
+  if (start < end) {
+    for (const Mapping& part : space.Mappings(start, end)) mapped += part.size();
+  }
+  return mapped == end - start;
 }
 
 bool IsMapped(const AddressSpace& space, GuestAddr address) {
