@@ -5,6 +5,7 @@
 #include "daemon/linux/memory/address_space.h"
 #include "daemon/linux/signal/delivery.h"
 #include "daemon/linux/task/exit.h"
+#include "daemon/linux/task/futex.h"
 #include "daemon/linux/task/runner.h"
 #include "daemon/linux/task/thread_state.h"
 #include "daemon/linux/time/process_timers.h"
@@ -78,8 +79,9 @@ Result<> Execute(Task& task, ExecRequest request) {
     task.SetResources(std::move(resources));
   }
   task.files().CloseOnExec();
-  LeaveMemory(task);
+  ReleaseFutexes(task);
   Install(task, std::move(program), placement);
+  ReleaseVforkParent(task);
   task.runner().LoadFpu({});
   return {};
 }

@@ -90,8 +90,7 @@ void KillProcess(Task& task, int wait_status) {
   if (!task.runner().killed()) EndProcess(task.process(), wait_status);
 }
 
-void LeaveMemory(Task& task) {
-  ReleaseFutexes(task);
+void ReleaseVforkParent(Task& task) {
   absl::MutexLock lock(&tasks_mutex);
   if (const auto parent = std::exchange(task.state().vfork_parent, nullptr)) parent->Wake();
 }
@@ -107,8 +106,9 @@ void ExitTask(Task& task, int wait_status) {
     RetargetSignals(process);
   }
   task.space().RemoveThread(placement);
-  LeaveMemory(task);
+  ReleaseFutexes(task);
   task.SetResources({});
+  ReleaseVforkParent(task);
 
   bool last = false;
   {

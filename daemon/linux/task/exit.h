@@ -11,8 +11,8 @@ void EndProcess(Process& process, int wait_status) ABSL_EXCLUSIVE_LOCKS_REQUIRED
 // is the wait status of a death by that signal.
 void KillProcess(Task& task, int wait_status) ABSL_LOCKS_EXCLUDED(tasks_mutex);
 
-// What a task owes the other users of its memory when it exits or executes a program.
-void LeaveMemory(Task& task) ABSL_LOCKS_EXCLUDED(tasks_mutex);
+// For a task that has exited or executed a program.
+void ReleaseVforkParent(Task& task) ABSL_LOCKS_EXCLUDED(tasks_mutex);
 // The last thing that a task's thread does for it.
 void ExitTask(Task& task, int wait_status) ABSL_LOCKS_EXCLUDED(tasks_mutex);
 
