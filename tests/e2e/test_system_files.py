@@ -28,6 +28,7 @@ def test_lscpu_agrees_with_nproc(run):
 
 def test_every_file_can_be_read(run):
     trees = "find /proc/$$ /proc/sys /proc/sysvipc /sys -name fdinfo -prune -o -type f ! -name mem"
+    trees += " ! -name pagemap ! -name timerslack_ns"
     script = f"({trees} -print; find /proc -maxdepth 1 -type f) | xargs cat | wc -c"
     result = run("sh", "-c", script)
     assert result.stderr == ""

@@ -54,6 +54,11 @@ static void processes(const char* program) {
         "cmdline has the arguments");
   CHECK(slurp("/proc/0%ld/stat", getpid()) == -1 && errno == ENOENT, "a pid has one spelling");
 
+  struct stat space;
+  char link[64] = "";
+  MUST(stat("/proc/self/ns/pid", &space) == 0 && readlink("/proc/self/ns/pid", link, 63) > 0);
+  CHECK(strtoul(link + strlen("pid:["), NULL, 10) == space.st_ino, "a namespace has an identity");
+
   pthread_t thread;
   MUST(pthread_create(&thread, NULL, second_thread, NULL) == 0 && pthread_join(thread, NULL) == 0);
 
@@ -79,6 +84,10 @@ static void memory(void) {
   CHECK(pwrite(fd, "abc", 4, (long)pages + PAGE) == 4 && strcmp(pages + PAGE, "abc") == 0 &&
             pread(fd, copy, 4, (long)pages + PAGE) == 4 && FAILS(pread(fd, copy, 4, 0), EIO),
         "mem reads and writes memory");
+  uint64_t entries[2];
+  CHECK(pread(open("/proc/self/pagemap", O_RDONLY), entries, 16, (long)pages / PAGE * 8) == 16 &&
+            entries[0] >> 63 == 0 && entries[1] >> 63 == 1,
+        "pagemap tells which pages are present");
   MUST(lseek(fd, 77, SEEK_SET) == 77);
   CHECK(slurp("/proc/self/fdinfo/%ld", fd) > 0 && field("pos:", 10) == 77 &&
             (field("flags:", 8) & O_ACCMODE) == O_RDWR,

@@ -1,4 +1,4 @@
-// The files of /proc/PID that describe or hold a process's memory.
+// The files of /proc/PID that describe a process's memory.
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
@@ -124,67 +124,6 @@ std::string ReadRange(AddressSpace& space, GuestAddr start, GuestAddr end) {
   return space.ReadBytes(start, bytes.data(), bytes.size()).ok() ? bytes : "";
 }
 
-// Unlike Linux's, it does not override page protections.
-class MemoryFile final : public File {
- public:
-  MemoryFile(int flags, const std::shared_ptr<AddressSpace>& space) : File(flags), space_(space) {}
-
-  Result<size_t> ReadAt(Task&, const IoBuffer& buffer, off_t offset) override {
-    return EachPage(buffer, offset, [&](AddressSpace& space, std::span<char> page, size_t done) {
-      if (!space.ReadBytes(offset + done, page.data(), page.size()).ok())
-        return Result<>(Errno{EIO});
-      return Result<>(buffer.Fill(page.data(), page.size(), done).error());
-    });
-  }
-
-  Result<size_t> WriteAt(Task&, const IoBuffer& buffer, off_t offset) override {
-    return EachPage(buffer, offset, [&](AddressSpace& space, std::span<char> page, size_t done) {
-      if (buffer.Take(page.data(), page.size(), done).value_or(0) != page.size()) {
-        return Result<>(Errno{EFAULT});
-      }
-      const bool written = space.WriteBytes(offset + done, page.data(), page.size()).ok();
-      return written ? Result<>() : Errno{EIO};
-    });
-  }
-
-  Result<size_t> Read(Task& task, const IoBuffer& buffer) override {
-    return Advance(TRY(ReadAt(task, buffer, position_)));
-  }
-  Result<size_t> Write(Task& task, const IoBuffer& buffer) override {
-    return Advance(TRY(WriteAt(task, buffer, position_)));
-  }
-
-  Result<off_t> Seek(Task&, off_t offset, int whence) override {
-    if (whence == SEEK_SET) return position_ = offset;
-    if (whence == SEEK_CUR) return position_ += offset;
-    return Errno{EINVAL};
-  }
-
- private:
-  template <typename Copy>
-  Result<size_t> EachPage(const IoBuffer& buffer, GuestAddr start, Copy copy) {
-    const std::shared_ptr<AddressSpace> space = space_.lock();
-    char page[kPageSize];
-    size_t done = 0;
-    while (space && done < buffer.size()) {
-      const size_t size = std::min(buffer.size() - done, kPageSize - (start + done) % kPageSize);
-      const Result<> copied = copy(*space, std::span(page, size), done);
-      if (!copied.ok() && done == 0) return copied.error();
-      if (!copied.ok()) break;
-      done += size;
-    }
-    return done;
-  }
-
-  size_t Advance(size_t size) {
-    position_ += static_cast<off_t>(size);
-    return size;
-  }
-
-  const std::weak_ptr<AddressSpace> space_;
-  std::atomic<off_t> position_ = 0;
-};
-
 }  // namespace
 
 Result<std::string> MapsText(Task& reader, const Subject& subject) {
@@ -264,10 +203,6 @@ Result<std::string> AuxvText(Task& reader, const Subject& subject) {
   if (!space) return "";
   const std::vector<uint64_t>& auxv = space->layout().auxv;
   return std::string(reinterpret_cast<const char*>(auxv.data()), auxv.size() * sizeof(uint64_t));
-}
-
-Result<std::shared_ptr<File>> OpenMemory(Task& reader, const Subject& subject, int flags) {
-  return std::make_shared<MemoryFile>(flags, TRY(subject.Inspect(reader)).space);
 }
 
 }  // namespace kvmsbx

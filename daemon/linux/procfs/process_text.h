@@ -24,8 +24,10 @@ Result<std::string> EnvironText(Task& reader, const Subject& subject);
 Result<std::string> AuxvText(Task& reader, const Subject& subject);
 // The lines of `status` about memory.
 std::string MemoryStatus(const AddressSpace& space, uint64_t peak_resident_bytes);
-// /proc/PID/mem
+
+// memory_files.cc
 Result<std::shared_ptr<File>> OpenMemory(Task& reader, const Subject& subject, int flags);
+Result<std::shared_ptr<File>> OpenPageMap(Task& reader, const Subject& subject, int flags);
 
 // mounts.cc
 Result<std::string> MountsText(Task& reader);

@@ -2,12 +2,14 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
+#include <absl/strings/strip.h>
 
 #include "daemon/linux/fs/fd_table.h"
 #include "daemon/linux/kernel.h"
 #include "daemon/linux/memory/address_space.h"
 #include "daemon/linux/procfs/directories.h"
 #include "daemon/linux/procfs/process_text.h"
+#include "daemon/linux/task/thread_state.h"
 
 namespace kvmsbx {
 namespace {
@@ -130,6 +132,12 @@ Result<> StoreOomAdjustment(Task& writer, const Subject& subject, std::string_vi
   return {};
 }
 
+// Only the thread itself may touch its state without a lock.
+Result<std::string> TimerSlackText(Task& reader, const Subject& subject) {
+  if (reader.tid() != subject.tid()) return Errno{EPERM};
+  return absl::StrCat(reader.state().timer_slack, "\n");
+}
+
 struct TextFile {
   const char* name;
   Result<std::string> (*text)(Task&, const Subject&);
@@ -153,6 +161,7 @@ constexpr TextFile kTextFiles[] = {
     {"stat", StatText},
     {"statm", StatmText},
     {"status", StatusText},
+    {"timerslack_ns", TimerSlackText},
 };
 
 void AddTextFile(Listing& out, const Subject& subject, const TextFile& file) {
@@ -209,13 +218,16 @@ void ListTask(Listing& out, const Subject& subject) {
     out.Add("task", {.mode = S_IFDIR | 0555, .links = 2 + threads, .fill = directory(ListThreads)});
   }
   out.Directory("net", ListNetwork);
+  out.Directory("ns", ListNamespaces);
 
   AddFileLink(out, "exe", subject, [](const auto& of) { return of.space->layout().executable; });
   AddFileLink(out, "cwd", subject, [](const auto& of) { return of.fs->cwd(); });
   AddFileLink(out, "root", subject, [](const auto& of) { return of.fs->root(); });
-  out.Add("mem", {.mode = S_IFREG | 0600, .open = [subject](Task& reader, int flags) {
-                    return OpenMemory(reader, subject, flags);
-                  }});
+  const auto opens = [&](auto open) {
+    return [=](Task& reader, int flags) { return open(reader, subject, flags); };
+  };
+  out.Add("mem", {.mode = S_IFREG | 0600, .open = opens(OpenMemory)});
+  out.Add("pagemap", {.mode = S_IFREG | 0400, .open = opens(OpenPageMap)});
   for (const TextFile& file : kTextFiles) AddTextFile(out, subject, file);
   out.Generated("mounts", MountsText);
   out.Generated("mountinfo", MountinfoText);
@@ -227,6 +239,17 @@ void ListTask(Listing& out, const Subject& subject) {
 }
 
 }  // namespace
+
+Result<pid_t> PidOfDirectory(Task& task, File& file) {
+  const Location location = file.location();
+  absl::string_view path = location.path;
+  pid_t pid = 0;
+  if (!location.node || !absl::ConsumePrefix(&path, "/proc/") || !absl::SimpleAtoi(path, &pid)) {
+    return Errno{EBADF};
+  }
+  if (!location.node->Lookup(task, "stat").ok()) return Errno{ESRCH};
+  return pid;
+}
 
 void ListProcesses(Listing& out) {
   const auto self = [](Task& task) { return std::to_string(task.pid()); };

@@ -84,7 +84,18 @@ void ListMessageQueues(Listing& out) {
   out.Number("queues_max", ipc::kMqQueuesMax);
 }
 
+// These limits and those on pipes are the host's, which cannot be read from here: Linux's defaults
+// stand for them.
+void ListInotify(Listing& out) {
+  out.Number("max_queued_events", 16384);
+  out.Number("max_user_instances", 128);
+  out.Number("max_user_watches", 8192);
+}
+
 void ListFs(Listing& out) {
+  out.Directory("inotify", ListInotify);
+  out.Number("pipe-user-pages-soft", 16384);
+  out.Number("aio-max-nr", 65536);
   out.Number("file-max", out.reader().kernel().max_open_files);
   out.Number("nr_open", out.reader().kernel().max_open_files);
   out.Number("pipe-max-size", 1 << 20);

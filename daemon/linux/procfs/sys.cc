@@ -88,6 +88,9 @@ void ListNode(Listing& out) {
   AddSet(out, "cpumap", "cpulist", AllProcessors(out.reader().kernel()));
   out.Number("distance", kLocalDistance);
   out.Generated("meminfo", NodeMemoryText);
+  for (int cpu = 0; cpu < out.reader().kernel().cpu_count(); ++cpu) {
+    out.Link(absl::StrCat("cpu", cpu), absl::StrCat("../../cpu/cpu", cpu));
+  }
 }
 
 void ListNodes(Listing& out) {
