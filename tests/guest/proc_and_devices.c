@@ -68,7 +68,12 @@ static void processes(const char* program) {
   CHECK(slurp("/proc/%ld/stat", child) > 0 && strstr(text, ") Z ") &&
             slurp("/proc/%ld/cmdline", child) == 0,
         "a zombie shows as one");
-  CHECK(exits_with(child, 0) && slurp("/proc/%ld/stat", child) == -1, "and is gone once reaped");
+  snprintf(link, sizeof link, "/proc/%d", child);
+  int directory = open(link, O_RDONLY);
+  CHECK(syscall(SYS_pidfd_send_signal, directory, 0, NULL, 0) == 0, "its directory is a pidfd");
+  CHECK(exits_with(child, 0) && slurp("/proc/%ld/stat", child) == -1 &&
+            FAILS(syscall(SYS_pidfd_send_signal, directory, 0, NULL, 0), ESRCH),
+        "and is gone once reaped");
 }
 
 static void memory(void) {

@@ -4,6 +4,7 @@
 
 #include "daemon/linux/fs/fd_table.h"
 #include "daemon/linux/kernel.h"
+#include "daemon/linux/procfs/directories.h"
 #include "daemon/linux/signal/delivery.h"
 #include "daemon/linux/signal/frame.h"
 #include "daemon/linux/signal/send.h"
@@ -189,11 +190,22 @@ Result<> Tgsigqueueinfo(Task& task, pid_t pid, pid_t tid, int signal, GuestPtr<s
   return SendToThread(task, pid, tid, TRY(ReadInfo(task, signal, info, tid == task.tid())));
 }
 
+// A pidfd or a /proc/PID directory.
+Result<std::shared_ptr<Process>> ProcessOfFd(Task& task, int fd) {
+  const std::shared_ptr<File> file = TRY(task.files().Get(fd));
+  if (auto* pidfd = dynamic_cast<PidFile*>(file.get())) return pidfd->process().shared_from_this();
+  const pid_t pid = TRY(PidOfDirectory(task, *file));
+  absl::MutexLock lock(&tasks_mutex);
+  Process* process = task.kernel().FindProcess(pid);
+  if (process == nullptr) return Errno{ESRCH};
+  return process->shared_from_this();
+}
+
 Result<> PidfdSendSignal(Task& task, int fd, int signal, GuestPtr<siginfo_t> given,
                          unsigned flags) {
   if (flags != 0) return Errno{EINVAL};
-  const std::shared_ptr<PidFile> file = TRY(task.files().GetAs<PidFile>(fd, EBADF));
-  Process& process = file->process();
+  const std::shared_ptr<Process> target = TRY(ProcessOfFd(task, fd));
+  Process& process = *target;
   if (given && TRY(task.memory().Read(given.As<int>())) != signal) return Errno{EINVAL};
   const siginfo_t info = given ? TRY(ReadInfo(task, signal, given, process.pid() == task.tid()))
                                : FromTask(task, signal, SI_USER);
@@ -222,27 +234,25 @@ Result<> RestartSyscall(Task& /*task*/) { return Errno{EINTR}; }
 
 constexpr char kSharedReadiness[] = "processes that share one by fork also share its readiness";
 
-const SyscallFamily kFamily(
-    "Signals",
-    {
-        SYSCALL(rt_sigaction, Sigaction),
-        SYSCALL(rt_sigprocmask, Sigprocmask),
-        SYSCALL(rt_sigpending, Sigpending),
-        SYSCALL(rt_sigsuspend, Sigsuspend).OwnThread(),
-        SYSCALL(rt_sigtimedwait, Sigtimedwait),
-        SYSCALL(rt_sigreturn, Sigreturn).OwnThread(),
-        SYSCALL(rt_sigqueueinfo, Sigqueueinfo),
-        SYSCALL(rt_tgsigqueueinfo, Tgsigqueueinfo),
-        SYSCALL(sigaltstack, Sigaltstack),
-        SYSCALL(pause, Pause).OwnThread(),
-        SYSCALL(kill, Kill),
-        SYSCALL(tkill, Tkill),
-        SYSCALL(tgkill, Tgkill),
-        SYSCALL(pidfd_send_signal, PidfdSendSignal).Partial("a /proc/PID directory is not a pidfd"),
-        SYSCALL(signalfd, Signalfd).Partial(kSharedReadiness),
-        SYSCALL(signalfd4, Signalfd4).Partial(kSharedReadiness),
-        SYSCALL(restart_syscall, RestartSyscall),
-    });
+const SyscallFamily kFamily("Signals", {
+                                           SYSCALL(rt_sigaction, Sigaction),
+                                           SYSCALL(rt_sigprocmask, Sigprocmask),
+                                           SYSCALL(rt_sigpending, Sigpending),
+                                           SYSCALL(rt_sigsuspend, Sigsuspend).OwnThread(),
+                                           SYSCALL(rt_sigtimedwait, Sigtimedwait),
+                                           SYSCALL(rt_sigreturn, Sigreturn).OwnThread(),
+                                           SYSCALL(rt_sigqueueinfo, Sigqueueinfo),
+                                           SYSCALL(rt_tgsigqueueinfo, Tgsigqueueinfo),
+                                           SYSCALL(sigaltstack, Sigaltstack),
+                                           SYSCALL(pause, Pause).OwnThread(),
+                                           SYSCALL(kill, Kill),
+                                           SYSCALL(tkill, Tkill),
+                                           SYSCALL(tgkill, Tgkill),
+                                           SYSCALL(pidfd_send_signal, PidfdSendSignal),
+                                           SYSCALL(signalfd, Signalfd).Partial(kSharedReadiness),
+                                           SYSCALL(signalfd4, Signalfd4).Partial(kSharedReadiness),
+                                           SYSCALL(restart_syscall, RestartSyscall),
+                                       });
 
 }  // namespace
 }  // namespace kvmsbx
