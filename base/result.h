@@ -35,7 +35,8 @@ class [[nodiscard]] Result {
   Result(Errno error) : error_(error) {}
 
   template <typename U = T>
-  requires std::is_convertible_v<U, T> Result(U&& value) : value_(std::forward<U>(value)) {}
+  requires std::is_convertible_v<U, T> Result(U&& value)
+      : value_(std::in_place, std::forward<U>(value)) {}
 
   template <typename U>
   requires std::is_convertible_v<U, T> Result(Result<U>&& other) : error_(other.error()) {

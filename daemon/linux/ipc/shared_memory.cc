@@ -144,7 +144,7 @@ Result<> DetachSegment(Task& task, GuestAddr address) {
   if (!IsPageAligned(address)) return Errno{EINVAL};
   // mprotect and munmap may have left it in pieces.
   std::shared_ptr<Attachment> found;
-  for (const Mapping& piece : task.space().Mappings()) {
+  for (const Mapping& piece : task.space().Mappings(address)) {
     const auto attachment = std::dynamic_pointer_cast<Attachment>(piece.file);
     if (!attachment || piece.start - address != piece.offset) continue;
     if (!found) found = attachment;

@@ -30,5 +30,10 @@ TEST(UniqueFdTest, OnlyTheLastOwnerCloses) {
   EXPECT_EQ(fcntl(number, F_GETFD), -1);
 }
 
+TEST(ResultTest, HoldsAnEmptyOptional) {
+  const Result<std::optional<int>> nothing = std::nullopt;
+  EXPECT_EQ(nothing.value_or(7), std::nullopt);
+}
+
 }  // namespace
 }  // namespace kvmsbx
