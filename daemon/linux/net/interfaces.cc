@@ -94,7 +94,7 @@ std::vector<InterfaceAddress> InterfaceAddresses() {
 Result<> InterfaceIoctl(GuestMemory& memory, unsigned request, GuestAddr argument) {
   if (request == SIOCGIFCONF) return ListInterfaces(memory, GuestPtr<ifconf>(argument));
   ifreq entry = {};
-  TRY(Describe(request, entry));
+  if (Describe(request, entry).Is(ENOTTY)) return Errno{ENOTTY};
   entry = TRY(memory.Read(GuestPtr<ifreq>(argument)));
   const bool known =
       request == SIOCGIFNAME
