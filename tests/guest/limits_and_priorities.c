@@ -33,6 +33,10 @@ static void priorities(void) {
             FAILS(sched_setscheduler(0, SCHED_FIFO, &zero), EINVAL) &&
             FAILS(sched_setparam(0, &one), EINVAL),
         "real time is refused");
+  cpu_set_t cpus;
+  CHECK(sched_getscheduler(1) >= 0 && sched_getaffinity(1, sizeof cpus, &cpus) == 0 &&
+            FAILS(sched_setscheduler(1, 99, &zero), EINVAL),
+        "init has a schedule too");
   MUST(sched_setscheduler(0, SCHED_BATCH | SCHED_RESET_ON_FORK, &zero) == 0);
   MUST(syscall(SYS_ioprio_set, 1, 0, 2 << 13 | 6) == 0);
   pid_t child = fork();

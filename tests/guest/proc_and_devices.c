@@ -2,6 +2,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
+#include <sys/sysmacros.h>
 #include <sys/utsname.h>
 
 #include "check.h"
@@ -113,6 +114,11 @@ static void machine(void) {
   CHECK(
       slurp("/proc/sys/kernel/osrelease", 0) > 0 && strcmp(strtok(text, "\n"), names.release) == 0,
       "/proc/sys agrees with uname");
+  struct stat st;
+  char device[64];
+  MUST(stat("/proc", &st) == 0 && slurp("/proc/self/mountinfo", 0) > 0);
+  snprintf(device, sizeof device, " %u:%u / /proc ", major(st.st_dev), minor(st.st_dev));
+  CHECK(strstr(text, device), "mountinfo agrees with stat");
   CHECK(slurp("/proc/mounts", 0) > 0 && strstr(text, " /proc proc "), "/proc is a mount");
 }
 

@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <sys/sysmacros.h>
 
+#include "daemon/linux/fs/fd_table.h"
 #include "daemon/linux/fs/vfs.h"
 #include "daemon/linux/kernel.h"
 #include "daemon/linux/procfs/process_text.h"
@@ -32,6 +33,27 @@ std::string Escaped(const std::string& path) {
                              {{" ", "\\040"}, {"\t", "\\011"}, {"\n", "\\012"}, {"\\", "\\134"}});
 }
 
+dev_t DeviceOf(const MountInfo& mount) {
+  for (const char* tree : {"/proc", "/sys", "/dev", "/dev/pts"}) {
+    if (mount.path == tree) return TreeDevice(mount.filesystem_type);
+  }
+  return mount.device;
+}
+
+// The mounts beneath the reader's root, by the paths that it knows them by.
+std::vector<MountInfo> VisibleMounts(Task& reader) {
+  const std::string name = reader.fs().root()->Name();
+  const std::string root = name == "/" ? name : name + "/";
+  std::vector<MountInfo> visible;
+  for (MountInfo& mount : reader.kernel().vfs().Mounts()) {
+    if (mount.path != name && !mount.path.starts_with(root)) continue;
+    mount.device = DeviceOf(mount);
+    mount.path = mount.path == name ? "/" : mount.path.substr(root.size() - 1);
+    visible.push_back(std::move(mount));
+  }
+  return visible;
+}
+
 // The mount that holds the place where `child` is mounted. The root is its own.
 size_t ParentOf(const std::vector<MountInfo>& mounts, size_t child) {
   size_t parent = child, longest = 0;
@@ -50,7 +72,7 @@ size_t ParentOf(const std::vector<MountInfo>& mounts, size_t child) {
 
 Result<std::string> MountsText(Task& reader) {
   std::string text;
-  for (const MountInfo& mount : reader.kernel().vfs().Mounts()) {
+  for (const MountInfo& mount : VisibleMounts(reader)) {
     absl::StrAppendFormat(&text, "%s %s %s %s,nosuid 0 0\n", TypeName(mount), Escaped(mount.path),
                           TypeName(mount), Mode(mount));
   }
@@ -58,7 +80,7 @@ Result<std::string> MountsText(Task& reader) {
 }
 
 Result<std::string> MountinfoText(Task& reader) {
-  const std::vector<MountInfo> mounts = reader.kernel().vfs().Mounts();
+  const std::vector<MountInfo> mounts = VisibleMounts(reader);
   std::string text;
   for (size_t i = 0; i < mounts.size(); ++i) {
     const MountInfo& mount = mounts[i];

@@ -10,9 +10,6 @@
 namespace kvmsbx {
 namespace {
 
-// The host counts its anonymous devices up from 0, so it does not use these.
-dev_t DeviceOf(long filesystem_type) { return makedev(0, 0xf0000 | (filesystem_type & 0xffff)); }
-
 // A hash of the path (FNV-1a), so that a node that is made afresh keeps its number.
 ino_t InodeOf(ino_t parent, std::string_view name) {
   constexpr uint64_t kPrime = 0x100000001b3;
@@ -23,6 +20,9 @@ ino_t InodeOf(ino_t parent, std::string_view name) {
 
 }  // namespace
 
+// The host counts its anonymous devices up from 0, so it does not use these.
+dev_t TreeDevice(long filesystem_type) { return makedev(0, 0xf0000 | (filesystem_type & 0xffff)); }
+
 class TreeNode final : public Node {
  public:
   TreeNode(NodeSpec spec, long filesystem_type, ino_t inode)
@@ -32,7 +32,7 @@ class TreeNode final : public Node {
   long FilesystemType() const override { return filesystem_type_; }
 
   Result<FileStatus> Stat(Task&) override {
-    FileStatus status = VirtualStatus(DeviceOf(filesystem_type_), inode_, spec_.mode);
+    FileStatus status = VirtualStatus(TreeDevice(filesystem_type_), inode_, spec_.mode);
     status.st_uid = spec_.owner->uid;
     status.st_gid = spec_.owner->gid;
     status.st_nlink = spec_.links;

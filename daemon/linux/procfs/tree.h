@@ -47,6 +47,8 @@ struct NodeSpec {
 
 // The root of a tree. `filesystem_type` is a constant of <linux/magic.h>.
 std::shared_ptr<Node> MakeTree(long filesystem_type, mode_t permissions, NodeSpec::Fill fill);
+// The st_dev of its nodes.
+dev_t TreeDevice(long filesystem_type);
 
 class Listing {
  public:

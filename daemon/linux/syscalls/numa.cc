@@ -112,11 +112,7 @@ Result<> SetHomeNode(Task&, GuestAddr start, uint64_t size, uint64_t node, uint6
 
 Result<std::shared_ptr<AddressSpace>> SpaceOf(Task& task, pid_t tid) {
   absl::MutexLock lock(&tasks_mutex);
-  const Task& target = *TRY(TaskOrSelf(task, tid));
-  if (target.pid() != task.pid() &&
-      !task.credentials().MayInspect(target.credentials(), target.process().dumpable)) {
-    return Errno{EPERM};
-  }
+  const Task& target = *TRY(InspectableTask(task, tid == 0 ? task.tid() : tid));
   if (target.resources().space == nullptr) return Errno{EINVAL};
   return target.resources().space;
 }

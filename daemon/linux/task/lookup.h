@@ -6,31 +6,12 @@
 
 namespace kvmsbx {
 
-// The task `tid`, or the caller for 0.
-inline Result<Task*> TaskOrSelf(Task& caller, pid_t tid)
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(tasks_mutex) {
-  Task* found = tid == 0 ? &caller : caller.kernel().FindTask(tid);
-  if (found == nullptr) return Errno{ESRCH};
-  return found;
-}
-
-// The process of the thread `tid`, or the caller's for 0. Unlike TaskOrSelf, it finds init.
-inline Result<Process*> ProcessOrSelf(Task& caller, pid_t tid)
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(tasks_mutex) {
-  if (Process* process = caller.kernel().FindProcess(tid)) return process;
-  return &TRY(TaskOrSelf(caller, tid))->process();
-}
-
+// The task `tid`, or the caller for 0. For init it is a stand-in of root's, which never runs and
+// has no resources.
+Result<Task*> TaskOrSelf(Task& caller, pid_t tid) ABSL_EXCLUSIVE_LOCKS_REQUIRED(tasks_mutex);
+// The process of that task.
+Result<Process*> ProcessOrSelf(Task& caller, pid_t tid) ABSL_EXCLUSIVE_LOCKS_REQUIRED(tasks_mutex);
 // The task `tid`, if the caller may look inside it.
-inline Result<Task*> InspectableTask(Task& caller, pid_t tid)
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(tasks_mutex) {
-  Task* found = caller.kernel().FindTask(tid);
-  if (found == nullptr) return Errno{tid == 1 ? EPERM : ESRCH};
-  if (found->pid() != caller.pid() &&
-      !caller.credentials().MayInspect(found->credentials(), found->process().dumpable)) {
-    return Errno{EPERM};
-  }
-  return found;
-}
+Result<Task*> InspectableTask(Task& caller, pid_t tid) ABSL_EXCLUSIVE_LOCKS_REQUIRED(tasks_mutex);
 
 }  // namespace kvmsbx
