@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "daemon/linux/fs/file_hooks.h"
+#include "daemon/linux/fs/io_signals.h"
 #include "daemon/linux/fs/node.h"
 #include "daemon/linux/fs/view.h"
 #include "daemon/linux/task/task.h"
@@ -71,7 +72,9 @@ Result<> Store(Task& task, const Location& location, const Inode& inode, Attribu
                                         attributes.gid);
   }
   attributes.device = inode.status.st_rdev;
-  return OwnershipOf(task).Change(HostFdOf(location), inode, attributes);
+  TRY(OwnershipOf(task).Change(HostFdOf(location), inode, attributes));
+  SendDirectoryNotices();
+  return {};
 }
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <sys/epoll.h>
 
+#include "daemon/linux/fs/directory.h"
+#include "daemon/linux/fs/directory_notices.h"
 #include "daemon/linux/fs/file_hooks.h"
 #include "daemon/linux/kernel.h"
 #include "daemon/linux/task/task.h"
@@ -20,12 +22,14 @@ struct Settings {
   uint32_t watched = 0;  // EPOLL* events.
   // It was ready when the watch began, which is no reason for a signal.
   bool skip_next = false;
+  DirectoryNotices notices;
 };
 
 ABSL_CONST_INIT absl::Mutex signals_mutex(absl::kConstInit);
 auto& settings ABSL_GUARDED_BY(signals_mutex) = *new absl::flat_hash_map<const File*, Settings>;
 // Made, with its thread, when first needed, and never closed.
 std::atomic<int> watcher_fd = -1;
+std::atomic<bool> any_notices = false;
 
 Settings& SettingsFor(Task& task, File& file) ABSL_EXCLUSIVE_LOCKS_REQUIRED(signals_mutex) {
   FileHooks::Set(file, FileHooks::kSignals);
@@ -74,13 +78,19 @@ void Send(const Settings& from, int code) {
   }
 }
 
+void SendNotices(const File& file, Settings& state) {
+  if (state.notices.fd() >= 0 && state.notices.Take() && !file.revoked()) Send(state, POLL_MSG);
+}
+
 void* WatchForever(void*) {
   while (true) {
     epoll_event event;
     if (epoll_wait(watcher_fd, &event, 1, -1) != 1) continue;
     absl::MutexLock lock(&signals_mutex);
     const auto found = settings.find(static_cast<const File*>(event.data.ptr));
-    if (found == settings.end() || found->second.watched == 0) continue;
+    if (found == settings.end()) continue;
+    SendNotices(*found->first, found->second);
+    if (found->second.watched == 0) continue;
     if (std::exchange(found->second.skip_next, false)) continue;
     if ((event.events & EPOLLPRI) != 0) Send(found->second, POLL_PRI);
     Send(found->second, (found->second.watched & EPOLLIN) != 0 ? POLL_IN : POLL_OUT);
@@ -174,6 +184,26 @@ void ClaimIoSignals(Task& task, File& file, int fd) {
   if (state.owner.pid != 0) return;
   state.owner = {F_OWNER_PID, task.pid()};
   state.setter = task.credentials().uid;
+}
+
+Result<> AskForDirectoryNotices(Task& task, File& file, int fd, unsigned mask) {
+  if (!dynamic_cast<Directory*>(&file)) return Errno{ENOTDIR};
+  if (file.host_fd() < 0) return {};  // Virtual directories have no events.
+  ClaimIoSignals(task, file, fd);
+  absl::MutexLock lock(&signals_mutex);
+  TRY(StartWatcher());
+  any_notices = true;
+  DirectoryNotices& notices = SettingsFor(task, file).notices;
+  TRY(notices.Ask(file.host_fd(), mask));
+  epoll_event event = {.events = EPOLLIN, .data = {.ptr = &file}};
+  epoll_ctl(watcher_fd, EPOLL_CTL_ADD, notices.fd(), &event);
+  return {};
+}
+
+void SendDirectoryNotices() {
+  if (!any_notices) return;
+  absl::MutexLock lock(&signals_mutex);
+  for (auto& [file, state] : settings) SendNotices(*file, state);
 }
 
 void SendIoSignal(const File& file, int code) {

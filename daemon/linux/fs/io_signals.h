@@ -1,4 +1,4 @@
-// Signal-driven I/O: F_SETOWN, F_SETSIG and O_ASYNC.
+// Signal-driven I/O: F_SETOWN, F_SETSIG, O_ASYNC and F_NOTIFY.
 #pragma once
 
 #include <fcntl.h>
@@ -22,6 +22,11 @@ Result<> SetAsync(Task& task, File& file, int fd, bool enabled);
 void ClaimIoSignals(Task& task, File& file, int fd);
 // Signals the file's owner, if it has one. `code` is POLL_IN or the like.
 void SendIoSignal(const File& file, int code);
+
+// F_NOTIFY.
+Result<> AskForDirectoryNotices(Task& task, File& file, int fd, unsigned mask);
+// Sends now those that are due, so that a guest's own change is signalled before its call returns.
+void SendDirectoryNotices();
 
 // The file's host object has been replaced.
 void RewatchForIoSignals(const File& file);

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include "daemon/linux/fs/io_signals.h"
 #include "daemon/linux/fs/open.h"
 #include "daemon/linux/fs/view.h"
 #include "daemon/linux/task/task.h"
@@ -56,6 +57,7 @@ Result<> Create(Task& task, const Parent& parent, mode_t mode, dev_t device,
       (status.st_mode & S_IFMT) == (attributes.HostMode() & S_IFMT)) {
     ownership.Created(status, attributes);
   }
+  SendDirectoryNotices();
   return {};
 }
 
@@ -126,6 +128,7 @@ Result<> RemoveName(Task& task, const Path& path, bool directory) {
   const Inode victim = TRY(CheckRemove(task, parent));
   TRY(HostResult(unlinkat(parent.fd(), parent.HostName().c_str(), directory ? AT_REMOVEDIR : 0)));
   OwnershipOf(task).Unlinked(victim);
+  SendDirectoryNotices();
   return {};
 }
 
@@ -153,6 +156,7 @@ Result<> Rename(Task& task, const Path& from, const Path& to, unsigned flags) {
   if (replaced.ok() && !exchange && FileId::Of(replaced->status) != FileId::Of(moved.status)) {
     OwnershipOf(task).Unlinked(*replaced);
   }
+  SendDirectoryNotices();
   return {};
 }
 

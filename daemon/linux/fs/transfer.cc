@@ -58,27 +58,41 @@ Result<size_t> RetryBetween(Task& task, const File& from, const File& to, unsign
   }
 }
 
-// Copies once through the monitor's memory, for files that the host cannot splice. What is read
-// from a stream cannot be put back, so that is no more than a ready pipe takes at once.
+// What is in a pipe, which keeps it.
+Result<size_t> Peek(Task& task, const File& pipe, std::vector<char>& bytes, unsigned flags) {
+  const auto copy = TRY(Pipe::Create(O_NONBLOCK));
+  const size_t size = TRY(RetryBetween(task, pipe, *copy[1], flags, [&]() -> Result<size_t> {
+    return HostResult(tee(pipe.host_fd(), copy[1]->host_fd(), bytes.size(), SPLICE_F_NONBLOCK));
+  }));
+  return copy[0]->Read(task, IoBuffer(bytes.data(), size));
+}
+
+// Copies once through the monitor's memory, for files that the host cannot splice. The source loses
+// only what was written: a pipe is peeked at, a file is wound back, and of any other stream no more
+// is read than a ready pipe takes at once.
 Result<size_t> Bounce(Task& task, const Endpoint& from, const Endpoint& to, size_t size,
                       unsigned flags) {
   for (File* file : {&from.file, &to.file}) {
     if (dynamic_cast<AnonymousFile*>(file) || dynamic_cast<Directory*>(file)) return Errno{EINVAL};
   }
-  TRY(task.RequireOwnThread());
-  TRY(AwaitReady(task, from.file, POLLIN, flags));
-  TRY(AwaitReady(task, to.file, POLLOUT, flags));
-  const bool seekable = from.file.Seek(task, 0, SEEK_CUR).ok();
-  std::vector<char> bytes(
-      std::min<size_t>(size, IsPipe(to.file) || !seekable ? PIPE_BUF : kBounceSize));
+  if (IsPipe(to.file)) {
+    TRY(AwaitReady(task, from.file, POLLIN, flags));
+    TRY(AwaitReady(task, to.file, POLLOUT, flags));
+    size = std::min<size_t>(size, PIPE_BUF);
+  }
+  std::vector<char> bytes(std::min(size, kBounceSize));
   const IoBuffer buffer(bytes.data(), bytes.size());
-  const size_t read = TRY(Transfer(task, from.file, Direction::kRead, buffer, from.offset));
+  const size_t read =
+      TRY(IsPipe(from.file) ? Peek(task, from.file, bytes, flags)
+                            : Transfer(task, from.file, Direction::kRead, buffer, from.offset));
   if (read == 0) return 0;
   Result<size_t> written =
       Transfer(task, to.file, Direction::kWrite, buffer.First(read), to.offset);
-  if (const size_t unwritten = read - written.value_or(0);
-      unwritten > 0 && !from.offset && seekable) {
-    (void)from.file.Seek(task, -static_cast<off_t>(unwritten), SEEK_CUR);
+  const size_t taken = written.value_or(0);
+  if (IsPipe(from.file)) {
+    (void)HostResult(::read(from.file.host_fd(), bytes.data(), taken));
+  } else if (taken < read && !from.offset) {
+    (void)from.file.Seek(task, -static_cast<off_t>(read - taken), SEEK_CUR);
   }
   return written;
 }

@@ -191,6 +191,8 @@ Result<int> ControlFile(Task& task, int fd, int command, uint64_t argument) {
       return Zero(SetIoSignal(task, *file, number));
     case F_GETSIG:
       return GetIoSignal(*file);
+    case F_NOTIFY:
+      return Zero(AskForDirectoryNotices(task, *file, fd, number));
     case F_SETLEASE:
       return Zero(SetLease(task, *file, fd, number));
     case F_GETLEASE:
@@ -264,7 +266,7 @@ const SyscallFamily kFamily(
         SYSCALL(pipe2, Pipe2),
         SYSCALL(memfd_create, MemfdCreate).Partial("no huge pages"),
         SYSCALL(fcntl, Fcntl)
-            .Partial("no F_NOTIFY or write hints; a lease needs a writable grant, and only guests' "
+            .Partial("no write hints; a lease needs a writable grant, and only guests' "
                      "opens signal its holder"),
         SYSCALL(ioctl, Ioctl).Partial("terminals, sockets and the generic FIO requests only"),
         SYSCALL(flock, Flock),

@@ -11,6 +11,7 @@
 #include "daemon/linux/fs/fd_table.h"
 #include "daemon/linux/fs/inotify.h"
 #include "daemon/linux/fs/lookup.h"
+#include "daemon/linux/kernel.h"
 #include "daemon/linux/syscalls/table.h"
 #include "daemon/linux/task/task.h"
 
@@ -142,8 +143,12 @@ Result<int> EpollWaitUntil(Task& task, int fd, GuestPtr<epoll_event> out, int ro
                            Deadline deadline) {
   if (room <= 0 || static_cast<size_t>(room) > INT_MAX / sizeof(epoll_event)) return Errno{EINVAL};
   const std::shared_ptr<Epoll> epoll = TRY(task.files().GetAs<Epoll>(fd, EINVAL));
-  std::array<epoll_event, 1024> storage;
-  const std::span<epoll_event> events(storage.data(), std::min<size_t>(room, storage.size()));
+  // Most calls ask for few.
+  std::array<epoll_event, 1024> few;
+  const size_t most = std::min<size_t>(room, task.kernel().max_open_files);
+  const auto many =
+      most > few.size() ? std::make_unique_for_overwrite<epoll_event[]>(most) : nullptr;
+  const std::span<epoll_event> events(many ? many.get() : few.data(), most);
   while (true) {
     if (const size_t count = TRY(epoll->Collect(events))) {
       TRY(task.memory().WriteArray<epoll_event>(out, events.first(count)));
