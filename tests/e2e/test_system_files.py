@@ -51,3 +51,15 @@ def test_another_user_cannot_look_inside(run):
 def test_root_can_name_the_host(run):
     result = run("sh", "-c", "hostname box; cat /proc/sys/kernel/hostname", options=["--user", "0"])
     assert result.stdout == "box\n"
+
+
+def test_proc_can_be_read_while_processes_come_and_go(run):
+    script = """
+        for loop in 1 2; do (for i in $(seq 300); do /bin/true; done) & done
+        while [ -n "$(jobs -r)" ]; do
+            cat /proc/[0-9]*/{stat,status,cmdline,smaps,fdinfo/*,task/*/stat} &>/dev/null
+            ls -l /proc/[0-9]*/{fd,exe,cwd} &>/dev/null
+        done
+        echo survived
+    """
+    assert run("bash", "-c", script).stdout == "survived\n"

@@ -61,3 +61,17 @@ def test_exec_gets_a_terminal_of_its_own(daemon):
         assert daemon.cli("exec", name, "--", "pgrep", "-c", "sleep").stdout == "1\n"
     finally:
         daemon.cli("rm", "--force", name, check=True)
+
+
+def test_an_ordinary_user_gets_one(user_daemon):
+    result = user_daemon.run("sh", "-c", "test -O $(tty) && tty", options=["-t"], input=b"")
+    assert result.stdout == b"/dev/pts/0\r\n"
+
+
+def test_tmux_runs_a_window(run):
+    script = """
+        tmux new-session -d -x 50 -y 10 'stty size; tmux wait-for -S ready; sleep 30'
+        tmux wait-for ready
+        until tmux capture-pane -p | grep '10 50'; do sleep 0.05; done
+    """
+    assert run("sh", "-c", script, options=["-e", "SHELL=/bin/sh"]).stdout == "10 50\n"

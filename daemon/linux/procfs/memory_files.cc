@@ -36,6 +36,7 @@ class SpaceFile : public File {
       const Result<size_t> copied = copy(*space, room, done);
       if (!copied.ok()) return done > 0 ? done : copied;
       done += *copied;
+      if (*copied < room.size()) break;
     }
     return done;
   }
