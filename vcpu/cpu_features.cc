@@ -123,6 +123,7 @@ absl::StatusOr<CpuFeatures> CpuFeatures::OfHost() {
   features.basic_features = find(kFeatures, 0).edx;
   features.physical_address_bits = static_cast<int>(find(kAddressSizes, 0).eax & 0xff);
   features.has_fsgsbase = (find(kExtendedFeatures, 0).ebx & bit_FSGSBASE) != 0;
+  features.has_bmi2 = (find(kExtendedFeatures, 0).ebx & bit_BMI2) != 0;
   return features;
 }
 

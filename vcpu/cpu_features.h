@@ -21,6 +21,7 @@ struct CpuFeatures {
   uint32_t basic_features = 0;  // EDX of leaf 1, for AT_HWCAP.
   int physical_address_bits = 0;
   bool has_fsgsbase = false;
+  bool has_bmi2 = false;
 };
 
 }  // namespace kvmsbx::vcpu

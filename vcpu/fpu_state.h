@@ -11,6 +11,11 @@ struct alignas(64) FpuState {
   static constexpr uint32_t kMinimumSize = 576;
   static constexpr uint64_t kLegacyComponents = 3;
 
+  // Whether XRSTOR would take it.
+  bool IsWellFormed(uint32_t allowed_mxcsr) const {
+    return (mxcsr & ~allowed_mxcsr) == 0 && (header_rest[0] | header_rest[1]) == 0;
+  }
+
   uint16_t x87_control = 0x37f;
   uint16_t x87_status = 0;
   uint8_t x87_rest[20] = {};

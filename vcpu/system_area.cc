@@ -118,7 +118,7 @@ uint64_t SystemArea::Gate(uint32_t slot) {
   absl::MutexLock lock(&mutex_);
   for (; gate_count_ <= slot; ++gate_count_) {
     const uint64_t gate = kGatesAddress + gate_count_ * kGateSize;
-    const uint64_t page = kSlotsAddress + gate_count_ * kPageBytes;
+    const uint64_t page = SlotAddress(gate_count_);
     const auto relative = [gate](uint64_t target, size_t next_instruction) {
       return static_cast<int32_t>(target - (gate + next_instruction));
     };

@@ -56,6 +56,10 @@ bool HasErrorCode(Vector vector) {
          (vector >= Vector::kInvalidTss && vector <= Vector::kPageFault);
 }
 
+uint64_t ProgramFlags(uint64_t flags) {
+  return (flags & rflags::kUserChangeable) | rflags::kAlwaysSet | rflags::kInterrupt;
+}
+
 bool InStub(uint64_t rip) {
   return rip - kStubAddress < kStubMaxSize || rip - kGatesAddress < kMaxSlots * kGateSize;
 }
@@ -141,7 +145,7 @@ bool Vcpu::Load(const Placement& placement, const Registers& registers) {
   }
   kvm_regs& regs = run_->s.regs.regs;
   regs = registers;
-  regs.rflags = (regs.rflags & rflags::kUserChangeable) | rflags::kAlwaysSet | rflags::kInterrupt;
+  regs.rflags = ProgramFlags(regs.rflags);
   run_->kvm_dirty_regs |= KVM_SYNC_X86_REGS;
 
   kvm_sregs& sregs = run_->s.regs.sregs;
@@ -180,6 +184,8 @@ Exit Vcpu::Enter(Registers& registers) {
   const StubHeader& stub = SystemArea::stub();
   if (error == EINTR || error == EAGAIN) {
     if (InStubRange(registers.rip, stub.return_start, stub.return_end)) return {Exit::Kind::kCall};
+    if (InStubRange(registers.rip, stub.context_start, stub.context_end))
+      return {Exit::Kind::kCall};
     const bool inside = InStub(registers.rip) || ExceptionUnderWay();
     return {inside ? Exit::Kind::kInsideStub : Exit::Kind::kInterrupted};
   }
@@ -215,6 +221,10 @@ Exit Vcpu::DecodeException(Vector vector, Registers& registers) {
   if (vector == Vector::kDoubleFault) return {Exit::Kind::kBroken};
 
   const StubHeader& stub = SystemArea::stub();
+  if (frame.rip == kStubAddress + stub.no_slot) {
+    registers.rip = registers.r11 - kSyscallSize;
+    return {Exit::Kind::kNoSlot};
+  }
   if (InStubRange(frame.rip, stub.copy_start, stub.copy_failed)) {
     registers.rip = kStubAddress + stub.copy_failed;
     run_->s.regs.sregs.cs = UserSegment(selector::kUserCode, true);
@@ -226,6 +236,12 @@ Exit Vcpu::DecodeException(Vector vector, Registers& registers) {
           .vector = vector,
           .error_code = HasErrorCode(vector) ? frame.error_code : 0,
           .address = run_->s.regs.sregs.cr2};
+}
+
+void Vcpu::StoreContext(const Registers& registers, Slot& slot) {
+  Registers clean = registers;
+  clean.rflags = ProgramFlags(clean.rflags);
+  slot.context = std::bit_cast<Context>(clean);
 }
 
 void Vcpu::TakeFrame(const Slot& slot, Registers& registers) {

@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 #include <linux/kvm.h>
 
+#include <bit>
 #include <memory>
 
 #include "base/unique_fd.h"
@@ -33,6 +34,7 @@ struct Exit {
     kCall,         // The stub has left; the slot's state says how far its call got.
     kInterrupted,  // Between two of the program's instructions.
     kInsideStub,   // Interrupted where the registers are not the program's.
+    kNoSlot,  // A rewritten call found no slot in the GS base. The registers are back at the call.
     kException,
     kBadMemory,  // A mapped page has no host memory behind it.
     kBroken,     // The thread has left the machine in a state that Linux would not survive either.
@@ -55,6 +57,8 @@ class Vcpu {
   Exit Run(const Placement& placement, Registers& registers);
   // After kCall, once the mailbox thread has let go of the slot: the registers of the call.
   static void TakeFrame(const Slot& slot, Registers& registers);
+  static Registers LoadContext(const Slot& slot) { return std::bit_cast<Registers>(slot.context); }
+  static void StoreContext(const Registers& registers, Slot& slot);
 
   // While set, Run returns at once. With a signal to its thread, this stops a Run under way.
   void SetStopRequested(bool stop) {

@@ -8,6 +8,7 @@ namespace kvmsbx::vcpu {
 inline constexpr uint64_t kPageBytes = 4096;
 inline constexpr uint64_t kPagesPerTable = 512;
 inline constexpr uint64_t kBlockBytes = kPageBytes * kPagesPerTable;
+inline constexpr uint64_t kSyscallSize = 2;
 inline constexpr uint64_t kCanonicalTop = uint64_t{1} << 47;
 
 namespace pte {

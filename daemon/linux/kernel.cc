@@ -64,14 +64,16 @@ void Kernel::SetFilter(std::shared_ptr<SyscallFilter> filter) {
   filter_ = std::move(filter);
   vcpu::Common& common = machine_->vm().system().common();
   for (size_t word = 0; word < kSyscallCount / 64; ++word) {
-    uint64_t watched = 0, exit_only = 0;
+    uint64_t watched = 0, exit_only = 0, context = 0;
     for (size_t bit = 0; bit < 64; ++bit) {
       const size_t number = word * 64 + bit;
       if (filter_ && filter_->Watches(static_cast<int>(number))) watched |= uint64_t{1} << bit;
       if (SyscallTable()[number].own_thread) exit_only |= uint64_t{1} << bit;
+      if (SyscallTable()[number].uses_registers) context |= uint64_t{1} << bit;
     }
     common.watched_calls[word] = watched;
     common.exit_only_calls[word] = exit_only;
+    common.context_calls[word] = context;
   }
 }
 

@@ -29,6 +29,12 @@ constexpr uint64_t kForkCopyBytes = uint64_t{8} << 20;
 // A larger process copies only its small mappings, such as stacks and library data.
 constexpr uint64_t kForkCopySmallBytes = uint64_t{256} << 10;
 
+// Large libraries go above the other mappings and far apart, so that the addresses that their
+// rewritten calls must jump to are free.
+constexpr uint64_t kLibraryZoneBytes = uint64_t{64} << 30;
+constexpr uint64_t kLargeLibraryBytes = uint64_t{1} << 20;
+constexpr uint64_t kLibrarySpacing = uint64_t{24} << 20;
+
 constexpr char kHeapLabel[] = "[heap]";
 
 bool Fits(GuestAddr start, uint64_t size) { return size <= kUserTop && start <= kUserTop - size; }
@@ -50,7 +56,7 @@ Result<std::shared_ptr<AddressSpace>> AddressSpace::Create(Machine& machine, Gue
   auto pager =
       std::make_unique<Pager>(machine.frames(), TRY(vcpu::PageTables::Create(machine.vm())));
   return std::make_shared<AddressSpace>(machine, std::move(pager),
-                                        MemoryMap({kMapZoneStart, map_top}));
+                                        MemoryMap({kMapZoneStart, map_top - kLibraryZoneBytes}));
 }
 
 AddressSpace::AddressSpace(Machine& machine, std::unique_ptr<Pager> pager, MemoryMap map)
@@ -105,6 +111,8 @@ Result<std::shared_ptr<AddressSpace>> AddressSpace::Fork() {
   child->stack_limit = stack_limit.load();
   absl::MutexLock child_lock(&child->mutex_);
   child->heap_end_ = heap_end_;
+  child->call_sites_ = call_sites_;
+  child->may_rewrite_ = may_rewrite_;
   return child;
 }
 
@@ -146,13 +154,21 @@ Result<GuestAddr> AddressSpace::Place(GuestAddr hint, uint64_t size, int flags) 
   if ((flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) != 0) {
     if (!Fits(hint, size)) return Errno{ENOMEM};
     if (hint < MemoryMap::kLowest) return Errno{EPERM};
-    if ((flags & MAP_FIXED_NOREPLACE) != 0 && !map_.IsFree(hint, hint + size)) return Errno{EEXIST};
+    if ((flags & MAP_FIXED_NOREPLACE) != 0 && !IsVacant(hint, hint + size)) return Errno{EEXIST};
     return hint;
   }
   if (hint != 0) hint = std::max(hint, MemoryMap::kLowest);
-  if (hint != 0 && Fits(hint, size) && map_.IsFree(hint, hint + size)) return hint;
-  const std::optional<GuestAddr> gap =
-      (flags & MAP_32BIT) != 0 ? map_.FindGapIn(kLow32Bits, size) : map_.FindGap(size);
+  if (hint != 0 && Fits(hint, size) && IsVacant(hint, hint + size)) return hint;
+  std::optional<GuestAddr> gap;
+  if ((flags & MAP_DENYWRITE) != 0 && size >= kLargeLibraryBytes) {
+    gap = map_.FindGapIn({map_.zone_end(), map_.zone_end() + kLibraryZoneBytes},
+                         size + kLibrarySpacing);
+  }
+  if ((flags & MAP_32BIT) != 0) {
+    gap = map_.FindGapIn(kLow32Bits, size);
+  } else if (!gap) {
+    gap = map_.FindGap(size);
+  }
   if (!gap) return Errno{ENOMEM};
   return *gap;
 }
@@ -178,7 +194,14 @@ void AddressSpace::FillAhead(const Mapping& mapping, int flags) {
   }
 }
 
+bool AddressSpace::IsVacant(GuestAddr start, GuestAddr end) const {
+  const Mapping* next = map_.Next(start);
+  while (next != nullptr && next->hidden) next = map_.Next(next->end);
+  return next == nullptr || next->start >= end;
+}
+
 std::vector<Mapping> AddressSpace::Remove(GuestAddr start, GuestAddr end) {
+  call_sites_.Evict(start, end, map_, *pager_);
   std::vector<Mapping> removed = map_.Remove(start, end);
   if (!removed.empty()) pager_->Release({start, end});
   return removed;
@@ -218,6 +241,7 @@ void AddressSpace::Update(const Mapping& mapping) {
 
 Result<> AddressSpace::ForEachPart(GuestRange range, absl::FunctionRef<Result<>(Mapping&)> visit) {
   const GuestAddr end = range.address + range.size;
+  call_sites_.Evict(range.address, end, map_, *pager_);
   for (Mapping& part : map_.Slice(range.address, end)) {
     const Mapping before = part;
     TRY(visit(part));
@@ -240,6 +264,7 @@ Result<> AddressSpace::Change(GuestRange range, absl::FunctionRef<Result<>(Mappi
 Result<> AddressSpace::Protect(GuestAddr start, uint64_t size, int protection) {
   absl::MutexLock lock(&mutex_);
   const GuestAddr end = start + size;
+  call_sites_.Evict(start, end, map_, *pager_);
   if ((protection & PROT_GROWSDOWN) != 0) {
     const Mapping* stack = map_.Next(start);
     if (stack == nullptr || stack->start >= end) return Errno{ENOMEM};
@@ -293,6 +318,8 @@ Result<GuestAddr> AddressSpace::Remap(GuestRange old, uint64_t new_size, int fla
                                       GuestAddr target) {
   std::vector<Mapping> replaced, cut, vacated;
   absl::MutexLock lock(&mutex_);
+  call_sites_.Evict(old.address, old.address + std::max(old.size, std::min(new_size, kUserTop)),
+                    map_, *pager_);
   const Mapping* found = map_.Find(old.address);
   if (found == nullptr) return Errno{EFAULT};
   const bool must_move = (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
@@ -330,6 +357,7 @@ GuestAddr AddressSpace::SetHeapEnd(GuestAddr end) {
   if (end < layout_.heap_start || end >= kUserTop) return heap_end_;
   const GuestAddr old_top = PageCeil(heap_end_), new_top = PageCeil(end);
   if (new_top > old_top) {
+    call_sites_.Evict(old_top, new_top + kPageSize, map_, *pager_);
     if (map_.full() || !map_.IsFree(old_top, new_top + kPageSize)) return heap_end_;
     Mapping added = Anonymous(old_top, new_top);
     added.label = kHeapLabel;
@@ -350,6 +378,7 @@ void AddressSpace::Revoke(absl::FunctionRef<bool(const Mapping&)> forbidden) {
   absl::MutexLock lock(&mutex_);
   for (Mapping& mapping : map_.Slice(0, kUserTop)) {
     if (!mapping.backing || !forbidden(mapping)) continue;
+    call_sites_.Evict(mapping.start, mapping.end, map_, *pager_);
     mapping.revoked = true;
     Update(mapping);
     pager_->Release({mapping.start, mapping.end});
@@ -358,7 +387,25 @@ void AddressSpace::Revoke(absl::FunctionRef<bool(const Mapping&)> forbidden) {
 
 std::vector<Mapping> AddressSpace::Mappings(GuestAddr start, GuestAddr end) const {
   absl::ReaderMutexLock lock(&mutex_);
-  return map_.Slice(start, end);
+  std::vector<Mapping> mappings = map_.Slice(start, end);
+  std::erase_if(mappings, [](const Mapping& mapping) { return mapping.hidden; });
+  return mappings;
+}
+
+void AddressSpace::RewriteCall(GuestAddr site) {
+  absl::MutexLock lock(&mutex_);
+  if (may_rewrite_) call_sites_.Rewrite(site, map_, *pager_);
+}
+
+std::optional<GuestAddr> AddressSpace::SiteOfTrampoline(GuestAddr address) const {
+  absl::ReaderMutexLock lock(&mutex_);
+  return call_sites_.SiteOf(address);
+}
+
+void AddressSpace::StopRewriting() {
+  absl::MutexLock lock(&mutex_);
+  may_rewrite_ = false;
+  call_sites_.Evict(0, kUserTop, map_, *pager_);
 }
 
 MemoryUsage AddressSpace::Usage(GuestAddr start, GuestAddr end) const {
@@ -386,7 +433,7 @@ Result<vcpu::Placement> AddressSpace::AddThread() {
   absl::MutexLock lock(&mutex_);
   const uint32_t index = free_slots_.empty() ? slot_count_ : free_slots_.back();
   if (index == vcpu::kMaxSlots) return Errno{EAGAIN};
-  const GuestAddr address = vcpu::kSlotsAddress + index * kPageSize;
+  const GuestAddr address = vcpu::SlotAddress(index);
   const Mapping page = Anonymous(address, address + kPageSize);
   TRY(pager_->Fill(page, {page.start, page.end}, Access::kRead, Use::kLikely));
   if (free_slots_.empty()) {

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <optional>
 
+#include "daemon/linux/memory/call_sites.h"
 #include "daemon/linux/memory/guest_memory.h"
 #include "daemon/linux/memory/mapping.h"
 #include "daemon/linux/memory/memory_map.h"
@@ -82,6 +83,11 @@ class AddressSpace final : public GuestMemory {
   // Only before a task runs here.
   void SetLayout(ProgramLayout layout);
 
+  // See CallSites.
+  void RewriteCall(GuestAddr site);
+  std::optional<GuestAddr> SiteOfTrampoline(GuestAddr address) const;
+  void StopRewriting();
+
   // Each thread has a slot for its system calls.
   Result<vcpu::Placement> AddThread();
   void RemoveThread(const vcpu::Placement& placement);
@@ -108,6 +114,8 @@ class AddressSpace final : public GuestMemory {
   // The caller drops what it returns after the lock, since closing a file takes other locks.
   [[nodiscard]] std::vector<Mapping> Remove(GuestAddr start, GuestAddr end)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Whether the program sees nothing there.
+  bool IsVacant(GuestAddr start, GuestAddr end) const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   void Update(const Mapping& mapping) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Result<> ForEachPart(GuestRange range, absl::FunctionRef<Result<>(Mapping&)> visit)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -116,6 +124,8 @@ class AddressSpace final : public GuestMemory {
   mutable absl::Mutex mutex_;
   MemoryMap map_ ABSL_GUARDED_BY(mutex_);
   const std::unique_ptr<Pager> pager_;  // Used under mutex_.
+  CallSites call_sites_ ABSL_GUARDED_BY(mutex_);
+  bool may_rewrite_ ABSL_GUARDED_BY(mutex_) = true;
   GuestAddr heap_end_ ABSL_GUARDED_BY(mutex_) = 0;
   uint32_t slot_count_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<uint32_t> free_slots_ ABSL_GUARDED_BY(mutex_);

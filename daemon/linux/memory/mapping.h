@@ -46,6 +46,7 @@ struct Mapping {
   bool no_huge_pages = false;
   bool is_stack = false;
   bool revoked = false;
+  bool hidden = false;                  // The monitor's own: see CallSites.
   std::shared_ptr<File> file;           // Null for anonymous memory.
   std::shared_ptr<MappedFile> backing;  // Null for private anonymous memory.
   int host_fd = -1;                     // Of `file`, or of shared anonymous memory.

@@ -29,6 +29,7 @@ Mapping Clip(Mapping mapping, GuestAddr start, GuestAddr end) {
 }
 
 void Count(const Mapping& mapping, uint64_t size, MemoryUsage& usage) {
+  if (mapping.hidden) return;
   usage.mapped_bytes += size;
   if (mapping.locked) usage.locked_bytes += size;
   if ((mapping.protection & PROT_WRITE) != 0 && !mapping.shared && !mapping.grows_down) {

@@ -33,6 +33,7 @@ class MemoryMap {
   // The parts of mappings that lie in the range.
   std::vector<Mapping> Slice(GuestAddr start, GuestAddr end) const;
 
+  GuestAddr zone_end() const { return zone_.end; }
   std::optional<GuestAddr> FindGap(uint64_t size) const;
   // The highest gap within `bounds`, by a linear search.
   std::optional<GuestAddr> FindGapIn(RangeSet::Range bounds, uint64_t size) const;

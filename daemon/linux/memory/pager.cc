@@ -213,6 +213,26 @@ Result<> Pager::MakeOwn(const Mapping& mapping, LeafTable& leaf, Range range) {
   return copied;
 }
 
+bool Pager::Peek(GuestAddr address, std::span<uint8_t> bytes) const {
+  const PhysAddr frame = page::FrameOf(Entry(address));
+  return frame != 0 &&
+         GuardedCopy(bytes.data(), pool_.memory().Host(frame + address % kPageSize), bytes.size());
+}
+
+Result<> Pager::Poke(const Mapping& mapping, GuestAddr address, std::span<const uint8_t> bytes) {
+  const Range page = {PageFloor(address), PageFloor(address) + kPageSize};
+  TRY(Fill(mapping, page, Access::kRead, FramePool::Use::kMaybe));
+  uint64_t copy = page::FrameOf(Entry(address));
+  if (copy != 0) TRY(Copy({&copy, 1}));
+  if (!page::IsOwn(copy)) return Errno{EFAULT};
+  std::copy(bytes.begin(), bytes.end(),
+            pool_.memory().Host(page::FrameOf(copy) + address % kPageSize));
+  Release(page);
+  tables_->Find(address)->Set(LeafTable::IndexOf(address), page::WithRights(copy, mapping));
+  Added(1);
+  return {};
+}
+
 void Pager::Release(Range range) {
   Shootdown shootdown(pool_);
   ForEachPage(range, [&](LeafTable& leaf, size_t index, GuestAddr, uint64_t entry) {

@@ -31,6 +31,12 @@ class Pager {
   // Adds the resident sizes of the range.
   void CountResident(Range range, MemoryUsage& usage) const;
 
+  // Within one page that has a frame.
+  bool Peek(GuestAddr address, std::span<uint8_t> bytes) const;
+  // Writes within one page of a private mapping, whatever its protection. Threads see the whole
+  // change at once, in a new frame.
+  Result<> Poke(const Mapping& mapping, GuestAddr address, std::span<const uint8_t> bytes);
+
   // The pages to fill when the guest faults at `address`.
   Range FaultWindow(const Mapping& mapping, GuestAddr address, Access access) const;
   // Makes `access` work in `range`, as far as the file goes. The mapping must allow it.

@@ -61,6 +61,7 @@ std::optional<Handling> NextHandled(Task& task) {
   absl::MutexLock lock(&tasks_mutex);
   while (!task.runner().killed()) {
     if (MustStop(process)) {
+      if (task.runner().on_mailbox()) return std::nullopt;
       StayStopped(task);
       continue;
     }

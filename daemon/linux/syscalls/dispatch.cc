@@ -25,9 +25,9 @@ Result<int64_t> RunSyscall(Task& task, uint64_t number, const SyscallArgs& args)
   return call->handler != nullptr ? call->handler(task, args) : call->refusal;
 }
 
-bool NeedsOwnThread(uint64_t number) {
+bool FitsMailbox(uint64_t number, bool has_registers) {
   const Syscall* call = Find(number);
-  return call != nullptr && call->own_thread;
+  return call == nullptr || (!call->own_thread && (has_registers || !call->uses_registers));
 }
 
 void CountSyscall(Task& task, uint64_t number, bool by_mailbox) {

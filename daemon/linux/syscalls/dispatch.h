@@ -7,7 +7,7 @@ namespace kvmsbx {
 
 // `number` is the guest's %rax.
 Result<int64_t> RunSyscall(Task& task, uint64_t number, const SyscallArgs& args);
-bool NeedsOwnThread(uint64_t number);
+bool FitsMailbox(uint64_t number, bool has_registers);
 // Once for each call, when it has its result.
 void CountSyscall(Task& task, uint64_t number, bool by_mailbox);
 

@@ -129,25 +129,26 @@ Result<pid_t> Getppid(Task& task) {
 
 constexpr char kNoNamespaces[] = "new namespaces give EPERM";
 
-const SyscallFamily kFamily(
-    "Processes and threads",
-    {
-        SYSCALL(clone, Clone).OwnThread().Partial(kNoNamespaces),
-        SYSCALL(clone3, Clone3).OwnThread().Partial("new namespaces and chosen pids give EPERM"),
-        SYSCALL(fork, Fork).OwnThread(),
-        SYSCALL(vfork, Vfork).OwnThread(),
-        SYSCALL(unshare, Unshare).Partial(kNoNamespaces),
-        SYSCALL(execve, Execve)
-            .OwnThread()
-            .Partial("x86-64 programs only; setuid bits have no effect"),
-        SYSCALL(execveat, Execveat).OwnThread().Partial("as execve"),
-        SYSCALL(exit, Exit).OwnThread(),
-        SYSCALL(exit_group, ExitGroup).OwnThread(),
-        SYSCALL(set_tid_address, SetTidAddress),
-        SYSCALL(getpid, Getpid),
-        SYSCALL(gettid, Gettid),
-        SYSCALL(getppid, Getppid),
-    });
+const SyscallFamily kFamily("Processes and threads",
+                            {
+                                SYSCALL(clone, Clone).UsesRegisters().Partial(kNoNamespaces),
+                                SYSCALL(clone3, Clone3)
+                                    .UsesRegisters()
+                                    .Partial("new namespaces and chosen pids give EPERM"),
+                                SYSCALL(fork, Fork).UsesRegisters(),
+                                SYSCALL(vfork, Vfork).OwnThread(),
+                                SYSCALL(unshare, Unshare).Partial(kNoNamespaces),
+                                SYSCALL(execve, Execve)
+                                    .OwnThread()
+                                    .Partial("x86-64 programs only; setuid bits have no effect"),
+                                SYSCALL(execveat, Execveat).OwnThread().Partial("as execve"),
+                                SYSCALL(exit, Exit).OwnThread(),
+                                SYSCALL(exit_group, ExitGroup).OwnThread(),
+                                SYSCALL(set_tid_address, SetTidAddress),
+                                SYSCALL(getpid, Getpid),
+                                SYSCALL(gettid, Gettid),
+                                SYSCALL(getppid, Getppid),
+                            });
 
 }  // namespace
 }  // namespace kvmsbx

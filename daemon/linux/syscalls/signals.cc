@@ -240,7 +240,7 @@ const SyscallFamily kFamily("Signals", {
                                            SYSCALL(rt_sigpending, Sigpending),
                                            SYSCALL(rt_sigsuspend, Sigsuspend).OwnThread(),
                                            SYSCALL(rt_sigtimedwait, Sigtimedwait),
-                                           SYSCALL(rt_sigreturn, Sigreturn).OwnThread(),
+                                           SYSCALL(rt_sigreturn, Sigreturn).UsesRegisters(),
                                            SYSCALL(rt_sigqueueinfo, Sigqueueinfo),
                                            SYSCALL(rt_tgsigqueueinfo, Tgsigqueueinfo),
                                            SYSCALL(sigaltstack, Sigaltstack),

@@ -36,7 +36,13 @@ struct Syscall {
     copy.note = how;
     return copy;
   }
-  // Keeps the call off the mailbox thread: it is slow, or it needs the task's registers.
+  // The call reads or changes registers other than its arguments and its result.
+  constexpr Syscall UsesRegisters() const {
+    Syscall copy = *this;
+    copy.uses_registers = true;
+    return copy;
+  }
+  // Keeps the call off the mailbox thread: it is slow, or it nearly always blocks.
   constexpr Syscall OwnThread() const {
     Syscall copy = *this;
     copy.own_thread = true;
@@ -49,6 +55,7 @@ struct Syscall {
   Errno refusal = Errno{ENOSYS};
   const char* note = nullptr;
   bool own_thread = false;
+  bool uses_registers = false;
   const char* family = nullptr;
 };
 

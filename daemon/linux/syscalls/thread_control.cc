@@ -20,12 +20,12 @@ Result<int64_t> ArchPrctl(Task& task, int option, GuestAddr argument) {
   if (option == ARCH_GET_CPUID) return 1;
   if (option == ARCH_SET_CPUID) return Errno{ENODEV};
   if (option < ARCH_SET_GS || option > ARCH_GET_GS) return Errno{EINVAL};
-  TRY(task.RequireOwnThread());
+  if (option == ARCH_SET_GS) TRY(task.RequireOwnThread());
   vcpu::Registers& registers = task.runner().registers();
   uint64_t& base =
       option == ARCH_SET_FS || option == ARCH_GET_FS ? registers.fs_base : registers.gs_base;
   if (option == ARCH_GET_FS || option == ARCH_GET_GS) {
-    TRY(task.memory().Write(GuestPtr<uint64_t>(argument), base));
+    TRY(task.memory().Write(GuestPtr<uint64_t>(argument), vcpu::IsSlotAddress(base) ? 0 : base));
   } else if (argument >= vcpu::kCanonicalTop - kPageSize) {
     return Errno{EPERM};
   } else {
@@ -181,7 +181,9 @@ Result<int> Membarrier(Task& task, int command, unsigned flags) {
 const SyscallFamily kFamily(
     "Processes and threads",
     {
-        SYSCALL(arch_prctl, ArchPrctl).Partial("no CPUID faulting, AMX or shadow stacks"),
+        SYSCALL(arch_prctl, ArchPrctl)
+            .UsesRegisters()
+            .Partial("no CPUID faulting, AMX or shadow stacks"),
         SYSCALL(prctl, Prctl)
             .Partial("options for seccomp, ptrace, speculation and the memory map give EINVAL"),
         SYSCALL(sched_yield, SchedYield).OwnThread(),

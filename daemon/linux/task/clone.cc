@@ -142,6 +142,7 @@ Result<pid_t> CloneTask(Task& parent, const clone_args& args) {
   TRY(CheckFlags(args.flags));
   const auto has = [&args](uint64_t flag) { return (args.flags & flag) != 0; };
   if (has(CLONE_SETTLS) && args.tls >= vcpu::kCanonicalTop) return Errno{EPERM};
+  if (has(CLONE_VFORK)) TRY(parent.RequireOwnThread());
   pid_t tid = 0;
   {
     absl::MutexLock lock(&tasks_mutex);

@@ -7,6 +7,7 @@
 #include <list>
 
 #include "daemon/linux/kernel.h"
+#include "daemon/linux/machine.h"
 #include "daemon/linux/memory/address_space.h"
 #include "daemon/linux/task/thread_state.h"
 
@@ -61,6 +62,7 @@ class Table {
   }
 
   void Add(Waiter& waiter) {
+    ++Sleepers(waiter);
     std::list<Waiter*>& queue = queues_[waiter.key];
     waiter.place = queue.insert(queue.end(), &waiter);
     waiter.queued = true;
@@ -69,6 +71,7 @@ class Table {
 
   void Remove(Waiter& waiter) {
     if (!std::exchange(waiter.queued, false)) return;
+    --Sleepers(waiter);
     if (waiter.lock_word) --lock_waiters_;
     const auto found = queues_.find(waiter.key);
     found->second.erase(waiter.place);
@@ -87,6 +90,11 @@ class Table {
   }
 
  private:
+  static std::atomic<uint32_t>& Sleepers(const Waiter& waiter) {
+    vcpu::Common& common = waiter.task->kernel().machine().vm().system().common();
+    return common.futex_sleepers[vcpu::Common::FutexBucket(waiter.key.offset)];
+  }
+
   absl::node_hash_map<FutexKey, std::list<Waiter*>> queues_;
   size_t lock_waiters_ = 0;
 };
@@ -113,13 +121,16 @@ Result<uint32_t> Modify(Task& task, GuestPtr<uint32_t> word,
   }
 }
 
-// Queues the waiters, sleeps until one is woken, and returns its index.
-Result<int> Sleep(Task& task, std::span<Waiter> waiters, Deadline deadline)
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(table_mutex) {
-  TRY(task.RequireOwnThread());
+// Queues the waiters, sleeps if the words hold their values, and returns the index of one woken.
+Result<int> Sleep(Task& task, std::span<Waiter> waiters, std::span<const FutexExpectation> words,
+                  Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(table_mutex) {
   for (Waiter& waiter : waiters) TheTable().Add(waiter);
-  Result<int> outcome = Errno{EAGAIN};
-  for (Result<> slept; slept.ok() && !outcome.ok();) {
+  Result<> slept;
+  for (const FutexExpectation& word : words) {
+    if (slept.ok()) slept = Expect(task, word.futex, word.value);
+  }
+  Result<int> outcome = slept.ok() ? Errno{EAGAIN} : slept.error();
+  while (slept.ok() && !outcome.ok()) {
     table_mutex.Unlock();
     slept = task.Block(deadline);
     table_mutex.Lock();
@@ -245,8 +256,7 @@ Result<int> FutexWait(Task& task, std::span<const FutexExpectation> words, Deadl
     waiters.push_back({.task = &task, .key = TRY(KeyOf(task, word.futex)), .bitset = word.bitset});
   }
   absl::MutexLock lock(&table_mutex);
-  for (const FutexExpectation& word : words) TRY(Expect(task, word.futex, word.value));
-  return Sleep(task, {waiters.data(), waiters.size()}, deadline);
+  return Sleep(task, {waiters.data(), waiters.size()}, words, deadline);
 }
 
 Result<int> FutexWake(Task& task, Futex futex, int count, uint32_t bitset) {
@@ -288,7 +298,7 @@ Result<> FutexLockPi(Task& task, Futex futex, std::optional<Deadline> deadline) 
   waiter.lock_owner = TRY(TakeLock(task, futex.word, waiter.key, task.tid()));
   if (waiter.lock_owner == 0) return {};
   if (!deadline) return Errno{EAGAIN};
-  const Errno error = Sleep(task, {&waiter, 1}, *deadline).error();
+  const Errno error = Sleep(task, {&waiter, 1}, {}, *deadline).error();
   return error == Errno::kRestartSys ? Errno::kRestartAlways : error;
 }
 
@@ -311,8 +321,7 @@ Result<> FutexWaitRequeuePi(Task& task, FutexExpectation word, Futex lock, Deadl
                    .awaited_lock = TRY(KeyOf(task, lock))};
   if (waiter.key == waiter.awaited_lock) return Errno{EINVAL};
   absl::MutexLock guard(&table_mutex);
-  TRY(Expect(task, word.futex, word.value));
-  const Errno error = Sleep(task, {&waiter, 1}, deadline).error();
+  const Errno error = Sleep(task, {&waiter, 1}, {&word, 1}, deadline).error();
   if (error < Errno::kRestartSys) return error;
   return waiter.awaited_lock ? Errno::kRestartAlways : Errno{EAGAIN};
 }

@@ -13,10 +13,10 @@ namespace {
 
 using vcpu::CallState;
 
-constexpr Nanos kClaimWait = 10 * kMicrosecond;
 constexpr Nanos kFinishWait = 300 * kMicrosecond;
-// Calls further apart than this are not worth spinning for.
-constexpr Nanos kIdleLimit = 400 * kMicrosecond;
+// Calls that are more exits apart than this are not worth spinning for.
+constexpr uint64_t kIdleExits = 8;
+constexpr Nanos kMeterSpan = 2 * kMillisecond;
 constexpr Nanos kYieldEvery = 10 * kMicrosecond;
 // A pause this long in the spin means that something else wanted the processor.
 constexpr Nanos kDisplaced = 500 * kMicrosecond;
@@ -28,15 +28,20 @@ constexpr uint64_t kCallsPerWake = 2, kCallsPerDisplacement = 64;
 
 }  // namespace
 
-void Mailbox::Enable() {
-  if (CPU_COUNT(&HostCpus()) < 2) return;
-  common_.claim_ticks = ToCycles(kClaimWait);
+void Mailbox::Enable(uint64_t exit_cycles) {
+  processors_ = CPU_COUNT(&HostCpus());
+  if (processors_ < 2) return;
+  exit_cycles_ = exit_cycles;
+  idle_cycles_ = kIdleExits * exit_cycles;
+  common_.claim_ticks = exit_cycles / 2;
   common_.finish_ticks = ToCycles(kFinishWait);
+  common_.futex_ticks = 2 * exit_cycles;
   enabled_ = RunOnHostThread([this] { Main(); }).ok();
 }
 
 void Mailbox::Open(uint32_t vcpu, Runner& runner, vcpu::Slot& slot) {
   if (!enabled_) return;
+  if (wanted_ != 0 && HasProcessor()) KeepOffThisProcessor();
   Line& line = lines_[vcpu];
   line.runner = &runner;
   line.slot.store(&slot, std::memory_order_relaxed);
@@ -53,20 +58,41 @@ void Mailbox::Close(uint32_t vcpu) {
   }
 }
 
-bool Mailbox::HasFreeProcessor() const {
-  static const int processors = CPU_COUNT(&HostCpus());
-  return scheduler_.running() < processors;
+bool Mailbox::HasProcessor() const { return scheduler_.running() < processors_; }
+
+// The host likes to wake a thread on its waker's processor, which is the one place it is useless.
+void Mailbox::KeepOffThisProcessor() {
+  const int cpu = sched_getcpu();
+  if (avoided_cpu_ == cpu) return;
+  avoided_cpu_ = cpu;
+  cpu_set_t others = HostCpus();
+  CPU_CLR(static_cast<size_t>(cpu), &others);
+  sched_setaffinity(thread_, sizeof others, &others);
 }
 
-void Mailbox::NoteExit(CallState state, uint64_t gap) {
-  if (thread_ == 0 || wanted_ != 0 || state == CallState::kBounced) return;
-  if (gap > ToCycles(kIdleLimit) || Cycles() < rest_until_ || !HasFreeProcessor()) return;
-  // The host likes to wake a thread on its waker's processor, which is the one place it is useless.
-  if (const int cpu = sched_getcpu(); avoided_cpu_.exchange(cpu) != cpu) {
-    cpu_set_t others = HostCpus();
-    CPU_CLR(static_cast<size_t>(cpu), &others);
-    sched_setaffinity(thread_, sizeof others, &others);
-  }
+void Mailbox::Reserve(bool reserved) {
+  if (reserved_ == reserved) return;
+  absl::MutexLock lock(&reservation_mutex_);
+  reserved_ = reserved;
+  scheduler_.SetLimit(reserved ? static_cast<size_t>(processors_) - 1 : 0);
+}
+
+void Mailbox::Review(uint64_t now, uint64_t calls) {
+  meter_.calls += calls;
+  const uint64_t span = now - meter_.start;
+  if (span < ToCycles(kMeterSpan)) return;
+  meter_.start = now;
+  // As exits, the calls would keep most of a processor busy.
+  Reserve(meter_.calls.exchange(0) * exit_cycles_ > span * 3 / 4);
+}
+
+void Mailbox::NoteExit(uint64_t gap) {
+  if (thread_ == 0 || wanted_ != 0 || gap > idle_cycles_) return;
+  const uint64_t now = Cycles();
+  if (now < rest_until_) return;
+  Review(now, 1);
+  if (!reserved_ && !HasProcessor()) return;
+  KeepOffThisProcessor();
   wanted_ = 1;
   WakeSleeper(wanted_);
 }
@@ -74,21 +100,18 @@ void Mailbox::NoteExit(CallState state, uint64_t gap) {
 bool Mailbox::Serve(Line& line) {
   // Until the line is ours, its slot may be freed and its page put to any use.
   uint32_t peeked = 0;
-  if (!GuardedLoad(reinterpret_cast<const uint32_t*>(&line.slot.load()->state), &peeked) ||
-      CallState{peeked} != CallState::kPosted) {
-    return false;
-  }
+  GuardedLoad(reinterpret_cast<const uint32_t*>(&line.slot.load()->state), &peeked);
+  CallState posted{peeked};
+  if (posted != CallState::kPosted && posted != CallState::kPostedWithContext) return false;
   if (uint32_t open = kOpen; !line.state.compare_exchange_strong(open, kServing)) return false;
-  vcpu::Slot& slot = *line.slot;
-  CallState posted = CallState::kPosted;
-  const bool done = slot.state.compare_exchange_strong(posted, CallState::kClaimed) &&
-                    line.runner->ServeFromMailbox(slot);
+  const bool done = line.slot.load()->state.compare_exchange_strong(posted, CallState::kClaimed) &&
+                    line.runner->ServeFromMailbox(posted == CallState::kPostedWithContext);
   if (line.state.exchange(kOpen) == kAwaited) WakeSleeper(line.state);
   return done;
 }
 
-int Mailbox::Sweep() {
-  int served = 0;
+uint64_t Mailbox::Sweep() {
+  uint64_t served = 0;
   for (size_t word = 0; word < open_lines_.size(); ++word) {
     for (uint64_t bits = open_lines_[word]; bits != 0; bits &= bits - 1) {
       served += Serve(lines_[word * 64 + static_cast<size_t>(__builtin_ctzll(bits))]) ? 1 : 0;
@@ -98,21 +121,21 @@ int Mailbox::Sweep() {
 }
 
 Mailbox::Ending Mailbox::Spin(uint64_t& served) {
-  const uint64_t idle_limit = ToCycles(kIdleLimit), yield_every = ToCycles(kYieldEvery);
-  const uint64_t displaced = ToCycles(kDisplaced);
-  uint64_t last_call = Cycles(), last_look = last_call;
+  const uint64_t yield_every = ToCycles(kYieldEvery), displaced = ToCycles(kDisplaced);
+  uint64_t last_call = Cycles(), last_look = last_call, reviewed = 0;
   for (unsigned spins = 1;; ++spins) {
-    if (const int count = Sweep(); count > 0) {
-      served += static_cast<uint64_t>(count);
-      last_call = last_look = Cycles();
-      if (!HasFreeProcessor()) return Ending::kIdle;
-    }
-    __builtin_ia32_pause();
-    if (spins % 16 != 0 || Cycles() - last_look < yield_every) continue;
+    const uint64_t count = Sweep();
+    served += count;
+    if (count > 0) last_call = last_look = Cycles();
+    if (spins % 32 != 0) continue;
+    uint64_t now = Cycles();
+    Review(now, served - std::exchange(reviewed, served));
+    if (!reserved_ && !HasProcessor()) return Ending::kIdle;
+    if (now - last_look < yield_every) continue;
     sched_yield();
-    const uint64_t now = Cycles();
-    if (now - std::exchange(last_look, now) > displaced) return Ending::kCrowded;
-    if (now - last_call > idle_limit || !HasFreeProcessor()) return Ending::kIdle;
+    now = Cycles();
+    if (now - std::exchange(last_look, now) > displaced) return Ending::kDisplaced;
+    if (now - last_call > idle_cycles_) return Ending::kIdle;
   }
 }
 
@@ -126,6 +149,7 @@ void Mailbox::Main() {
     const Ending ending = Spin(served);
     common_.mailbox_awake = false;
     Sweep();
+    Reserve(false);
     const bool paid = served >= (ending == Ending::kIdle ? kCallsPerWake : kCallsPerDisplacement);
     rest = paid ? rest / 4 : std::clamp(2 * rest, kShortestRest, kLongestRest);
     rest_until_ = Cycles() + (paid ? 0 : ToCycles(rest));

@@ -1,5 +1,7 @@
 #include "daemon/linux/task/runner.h"
 
+#include <cstring>
+
 #include "daemon/linux/kernel.h"
 #include "daemon/linux/machine.h"
 #include "daemon/linux/memory/address_space.h"
@@ -18,7 +20,6 @@ namespace {
 using vcpu::CallState;
 using Kind = vcpu::Exit::Kind;
 
-constexpr uint64_t kSyscallSize = 2;
 // KVM can also report bad memory for a page whose host mapping is being changed.
 constexpr int kBadMemoryRetries = 200;
 
@@ -74,10 +75,7 @@ bool Runner::Settle() {
   if ((reasons_ & kPause) != 0) machine_.pause().Park(*this);
   if ((reasons_ & kYield) != 0) {
     Acknowledge(kYield);
-    if (vcpu_ != nullptr && !InsideStub()) {
-      machine_.scheduler().Yield(seat_);
-      vcpu_ = nullptr;
-    }
+    Rest();
   }
   return !killed();
 }
@@ -102,6 +100,8 @@ void Runner::RunGuest() {
       return TakeCall();
     case Kind::kException:
       Add(faults_, 1);
+      if (exit.vector == vcpu::Vector::kDebug && LeaveTrampoline())
+        return task_.space().StopRewriting();
       return HandleException(task_, exit);
     case Kind::kBadMemory:
       if (task_.space().DropMissingPages() || ++bad_memory_streak_ < kBadMemoryRetries) {
@@ -113,7 +113,11 @@ void Runner::RunGuest() {
       return ForceSignal(task_, FaultSignal(SIGBUS, BUS_ADRERR, 0));
     case Kind::kBroken:
       return KillProcess(task_, SIGSEGV);
+    case Kind::kNoSlot:
+      return UseSlotForCalls();
     case Kind::kInterrupted:
+      LeaveTrampoline();
+      return;
     case Kind::kInsideStub:
       return;
   }
@@ -124,17 +128,45 @@ void Runner::ForgetLastCall() {
   deadline_.reset();
 }
 
+// A signal must not see the task on a hidden page, so it goes back to the call that led there.
+bool Runner::LeaveTrampoline() {
+  const std::optional<GuestAddr> site = task_.space().SiteOfTrampoline(registers_.rip);
+  if (site) registers_.rip = *site;
+  return site.has_value();
+}
+
+void Runner::UseSlotForCalls() {
+  if (registers_.gs_base == 0 || vcpu::IsSlotAddress(registers_.gs_base)) {
+    registers_.gs_base = vcpu::SlotAddress(placement_.slot_index);
+  } else {
+    task_.space().StopRewriting();
+  }
+}
+
 void Runner::TakeCall() {
-  vcpu::Vcpu::TakeFrame(*slot(), registers_);
   const CallState state = slot()->state.exchange(CallState::kIdle);
   const bool resumed = std::exchange(bounced_, false);
-  if (state == CallState::kDone) return;
+  if (state == CallState::kDoneWithContext) {
+    registers_ = vcpu::Vcpu::LoadContext(*slot());
+    if (!LoadFpu(PostedFpu())) ForceSignal(task_, KernelSignal(SIGSEGV));
+    return;
+  }
+  vcpu::Vcpu::TakeFrame(*slot(), registers_);
+  if (const GuestAddr site = slot()->hot_site.exchange(0); site != 0) {
+    UseSlotForCalls();
+    task_.space().RewriteCall(site);
+  }
+  if (state == CallState::kDone || slot()->frame.finished != 0) return;
+
   const vcpu::Registers& r = registers_;
-  pending_ = {r.rax, {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9}};
-  interruption_ = Errno::kNone;
+  const uint64_t number = r.rax, gap = Cycles() - last_call_, sleeps = sleeps_;
+  pending_ = {number, {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9}};
   if (!resumed) ForgetLastCall();
-  if (!NeedsOwnThread(r.rax)) machine_.mailbox().NoteExit(state, Cycles() - last_call_);
   RunPendingCall();
+  // Threads that hand a futex back and forth do best with a processor each.
+  if (sleeps_ == sleeps && number != SYS_futex && FitsMailbox(number, true)) {
+    machine_.mailbox().NoteExit(gap);
+  }
 }
 
 Result<int64_t> Runner::Dispatch(const Call& call) {
@@ -158,19 +190,38 @@ void Runner::RunPendingCall() {
   pending_.reset();
 }
 
-bool Runner::ServeFromMailbox(vcpu::Slot& slot) {
-  Call call = {slot.frame.rax};
-  std::copy_n(slot.frame.args, call.args.size(), call.args.begin());
+bool Runner::ServeCall(bool with_context) {
+  vcpu::Frame& frame = slot()->frame;
+  Call call = {frame.rax};
+  std::copy_n(frame.args, call.args.size(), call.args.begin());
   ForgetLastCall();
-  serving_thread_.store(HostThreadId(), std::memory_order_relaxed);
   const Result<int64_t> result =
-      NeedsOwnThread(call.number) ? Errno::kNeedsOwnThread : Dispatch(call);
-  serving_thread_.store(0, std::memory_order_relaxed);
+      FitsMailbox(call.number, with_context) ? Dispatch(call) : Errno::kNeedsOwnThread;
   bounced_ = IsInterruption(result.error());
-  if (!bounced_) slot.frame.rax = ToRegister(result);
-  slot.state.store(bounced_ ? CallState::kBounced : CallState::kDone, std::memory_order_release);
-  if (!bounced_) CountSyscall(task_, call.number, /*by_mailbox=*/true);
-  return !bounced_;
+  if (bounced_) return false;
+  posted_registers_.rax = frame.rax = ToRegister(result);
+  CountSyscall(task_, call.number, /*by_mailbox=*/true);
+  return true;
+}
+
+bool Runner::ServeFromMailbox(bool with_context) {
+  serving_thread_.store(HostThreadId(), std::memory_order_relaxed);
+  vcpu::Slot& slot = *this->slot();
+  if (with_context) {
+    posted_registers_ = vcpu::Vcpu::LoadContext(slot);
+    vcpu::Vcpu::TakeFrame(slot, posted_registers_);
+  }
+  const bool done = (with_context && slot.frame.finished != 0) || ServeCall(with_context);
+  CallState state = done ? CallState::kDone : CallState::kBounced;
+  if (done && with_context) {
+    if (slot.attention.exchange(0) != 0) DeliverSignals(task_);
+    if (reasons_ != 0) slot.attention = 1;
+    vcpu::Vcpu::StoreContext(posted_registers_, slot);
+    state = CallState::kDoneWithContext;
+  }
+  serving_thread_.store(0, std::memory_order_relaxed);
+  slot.state.store(state, std::memory_order_release);
+  return done;
 }
 
 void Runner::EndInterruptedCall(bool restart_wanted) {
@@ -182,7 +233,7 @@ void Runner::EndInterruptedCall(bool restart_wanted) {
   } else if (interruption_ == Errno::kNeedsOwnThread && task_.progress_ > 0) {
     registers_.rax = task_.progress_;  // Part of the transfer is done, so it cannot start over.
   } else {
-    registers_.rip -= kSyscallSize;
+    registers_.rip -= vcpu::kSyscallSize;
   }
   pending_.reset();
 }
@@ -256,13 +307,25 @@ Deadline Runner::DeadlineAfter(Nanos timeout) {
   return *deadline_;
 }
 
+vcpu::FpuState Runner::PostedFpu() const {
+  vcpu::FpuState state;
+  std::memcpy(static_cast<void*>(&state), slot()->fpu, sizeof slot()->fpu);
+  return state;
+}
+
 vcpu::FpuState Runner::SaveFpu() {
+  if (on_mailbox()) return PostedFpu();
   vcpu::FpuState state;
   Vcpu().SaveFpu(state);
   return state;
 }
 
-bool Runner::LoadFpu(const vcpu::FpuState& state) { return Vcpu().LoadFpu(state); }
+bool Runner::LoadFpu(const vcpu::FpuState& state) {
+  if (!on_mailbox()) return Vcpu().LoadFpu(state);
+  if (!state.IsWellFormed(machine_.vm().features().mxcsr_mask)) return false;
+  std::memcpy(slot()->fpu, &state, sizeof slot()->fpu);
+  return true;
+}
 
 void Runner::InheritFpu(Runner& parent) {
   seat_.fpu = std::make_unique<vcpu::FpuState>(parent.SaveFpu());
@@ -274,6 +337,8 @@ vcpu::Placement Runner::Place(const vcpu::Placement& placement) {
     placement.slot->pending_signals = slot()->pending_signals.load();
   }
   const vcpu::Placement old = std::exchange(placement_, placement);
+  if (vcpu::IsSlotAddress(registers_.gs_base))
+    registers_.gs_base = vcpu::SlotAddress(placement.slot_index);
   PublishIdentity();
   return old;
 }

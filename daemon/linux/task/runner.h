@@ -37,7 +37,7 @@ class Runner {
   // Holds the signal mask. Others than the task itself hold tasks_mutex.
   vcpu::Slot* slot() const { return placement_.slot; }
   // For the mailbox thread, which has claimed the slot. False if the call was given back.
-  bool ServeFromMailbox(vcpu::Slot& slot);
+  bool ServeFromMailbox(bool with_context);
 
   // --- For the task's own handlers, or for its creator before Start.
 
@@ -53,12 +53,15 @@ class Runner {
   bool Interrupted();
   void Acknowledge(Reason reason) { reasons_ &= ~reason; }
 
-  // --- As above, but not on the mailbox thread.
+  // --- As above, but on the mailbox thread only for calls that the table says use registers.
 
-  vcpu::Registers& registers() { return registers_; }
+  vcpu::Registers& registers() { return on_mailbox() ? posted_registers_ : registers_; }
   vcpu::FpuState SaveFpu();
   bool LoadFpu(const vcpu::FpuState& state);
   void InheritFpu(Runner& parent);
+
+  // --- As above, but never on the mailbox thread.
+
   // Ignores signals, kills and pauses.
   void SleepUntilWoken();
   // Ignores signals, and pauses where it stands. False once the task is killed.
@@ -82,6 +85,10 @@ class Runner {
   void RunGuest();
   void ForgetLastCall();
   void TakeCall();
+  bool ServeCall(bool with_context);
+  bool LeaveTrampoline();
+  void UseSlotForCalls();
+  vcpu::FpuState PostedFpu() const;
   void RunPendingCall();
   Result<int64_t> Dispatch(const Call& call);
   void StopVcpu();
@@ -93,6 +100,7 @@ class Runner {
   Task& task_;
   Machine& machine_;
   vcpu::Registers registers_ = {};
+  vcpu::Registers posted_registers_ = {};
   vcpu::Placement placement_;
   Scheduler::Seat seat_;
   vcpu::Vcpu* vcpu_ = nullptr;                   // Between Take and Rest.

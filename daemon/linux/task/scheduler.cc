@@ -50,40 +50,51 @@ void Scheduler::WakeNext() {
   if (!waiting_.empty()) waiting_.front()->Signal();
 }
 
+void Scheduler::AskOldestToYield() {
+  if (running_.empty()) return;
+  running_.front()->ask_to_yield_();
+  running_.splice(running_.end(), running_, running_.begin());
+}
+
 vcpu::Vcpu& Scheduler::Take(Seat& seat) {
-  ++running_count_;
   absl::MutexLock lock(&mutex_);
-  if (seat.vcpu_ != nullptr) {
-    running_.splice(running_.end(), resting_, seat.place_);
-    return *seat.vcpu_;
-  }
   absl::CondVar turn;
   waiting_.push_back(&turn);
   while (waiting_.front() != &turn) turn.Wait(&mutex_);
-  while ((seat.vcpu_ = FindVcpu()) == nullptr) {
-    if (!turn.WaitWithTimeout(&mutex_, kPatience) || running_.empty()) continue;
-    running_.front()->ask_to_yield_();
-    running_.splice(running_.end(), running_, running_.begin());
+  // A task that does not yield when asked is in a slow call, and is not waited for.
+  vcpu::Vcpu* found = nullptr;
+  for (int timeouts = 0; (!HasRoom() && timeouts < 2) ||
+                         (seat.vcpu_ == nullptr && (found = FindVcpu()) == nullptr);) {
+    if (!turn.WaitWithTimeout(&mutex_, kPatience)) continue;
+    ++timeouts;
+    AskOldestToYield();
   }
   waiting_.pop_front();
   WakeNext();
+  ++running_count_;
+  if (found == nullptr) {
+    running_.splice(running_.end(), resting_, seat.place_);
+    return *seat.vcpu_;
+  }
+  seat.vcpu_ = found;
   seat.place_ = running_.insert(running_.end(), &seat);
-  seat.vcpu_->LoadFpu(seat.fpu ? *seat.fpu : vcpu::FpuState());
+  found->LoadFpu(seat.fpu ? *seat.fpu : vcpu::FpuState());
   seat.fpu.reset();
-  return *seat.vcpu_;
+  return *found;
 }
 
 void Scheduler::Rest(Seat& seat) {
-  --running_count_;
   absl::MutexLock lock(&mutex_);
+  --running_count_;
   resting_.splice(resting_.end(), running_, seat.place_);
   WakeNext();
 }
 
-void Scheduler::Yield(Seat& seat) {
-  Rest(seat);
+void Scheduler::SetLimit(size_t count) {
   absl::MutexLock lock(&mutex_);
-  if (seat.vcpu_ != nullptr && !waiting_.empty()) idle_.push_back({Evict(seat), 0});
+  limit_ = count;
+  for (size_t over = running_.size(); count != 0 && over > count; --over) AskOldestToYield();
+  WakeNext();
 }
 
 void Scheduler::Leave(Seat& seat) {

@@ -22,7 +22,7 @@ class Scheduler {
   // One task's claim on a vCPU.
   class Seat {
    public:
-    // `ask_to_yield` should make the task call Yield soon.
+    // `ask_to_yield` should make the task call Rest soon.
     explicit Seat(std::function<void()> ask_to_yield) : ask_to_yield_(std::move(ask_to_yield)) {}
 
     // The vector registers while the task has no vCPU. Null stands for their initial state.
@@ -39,15 +39,15 @@ class Scheduler {
 
   absl::StatusOr<const vcpu::Vcpu*> AddIdleVcpu();
 
-  // Waits for a vCPU, which is the task's until Rest, Yield or Leave.
+  // Waits for a vCPU, which is the task's until Rest.
   vcpu::Vcpu& Take(Seat& seat);
   void Rest(Seat& seat);
-  // Gives the vCPU to a task that is waiting for one.
-  void Yield(Seat& seat);
   // After Rest.
   void Leave(Seat& seat);
 
-  // How many tasks want a processor.
+  // Makes tasks take turns, so that no more than `count` run at once. Zero lifts the limit.
+  void SetLimit(size_t count);
+  // How many tasks are between Take and Rest.
   int running() const { return running_count_.load(std::memory_order_relaxed); }
 
  private:
@@ -59,12 +59,17 @@ class Scheduler {
   vcpu::Vcpu* FindVcpu() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   vcpu::Vcpu* Evict(Seat& seat) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Create() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool HasRoom() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return limit_ == 0 || running_.size() < limit_;
+  }
+  void AskOldestToYield() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WakeNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   vcpu::Vm& vm_;
   std::atomic<int> running_count_ = 0;
   absl::Mutex mutex_;
   std::vector<std::unique_ptr<vcpu::Vcpu>> vcpus_ ABSL_GUARDED_BY(mutex_);
+  size_t limit_ ABSL_GUARDED_BY(mutex_) = 0;
   bool can_create_ ABSL_GUARDED_BY(mutex_) = true;
   std::vector<Idle> idle_ ABSL_GUARDED_BY(mutex_);
   // Each is oldest first.
