@@ -87,8 +87,10 @@ void PhysicalMemory::FreeBlock(PhysAddr block) {
 
 Result<PhysAddr> PhysicalMemory::MapFile(int fd, uint64_t offset, bool writable) {
   const PhysAddr block = TRY(AllocateBlock());
+  // Never written, a private mapping shows the page cache too, and it lets a memfd be sealed.
   if (mmap(Host(block), kBlockBytes, writable ? PROT_READ | PROT_WRITE : PROT_READ,
-           MAP_SHARED | MAP_FIXED, fd, static_cast<off_t>(offset)) != MAP_FAILED) {
+           (writable ? MAP_SHARED : MAP_PRIVATE) | MAP_FIXED, fd,
+           static_cast<off_t>(offset)) != MAP_FAILED) {
     return block;
   }
   const Errno error{errno};

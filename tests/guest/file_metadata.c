@@ -50,6 +50,7 @@ int main(void) {
   }
 
   int memory = memfd_create("name", MFD_ALLOW_SEALING);
+  MUST(mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, memory, 0) != MAP_FAILED);
   MUST(write(memory, "ab", 2) == 2 && fcntl(memory, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW) == 0);
   CHECK(FAILS(write(memory, "c", 1), EPERM) &&
             FAILS(mmap(NULL, PAGE, PROT_WRITE, MAP_SHARED, memory, 0), EPERM),

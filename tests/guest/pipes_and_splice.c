@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/sendfile.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 
 #include "scratch.h"
@@ -49,7 +50,9 @@ int main(void) {
   CHECK(select(fifo + 1, NULL, NULL, &set, &wait) == 0 && wait.tv_usec == 0,
         "a hang-up is no exception for select");
 
+  MUST(fcntl(open(".", O_RDONLY), F_NOTIFY, DN_CREATE) == 0);
   put("in", "0123456789");
+  CHECK(pending(SIGIO), "F_NOTIFY signals a new name");
   int in = open("in", O_RDONLY), out = open("out", O_RDWR | O_CREAT, 0600);
   off_t offset = 2;
   MUST(pipe(p) == 0 && pipe(q) == 0);
@@ -60,6 +63,11 @@ int main(void) {
   CHECK(splice(p[0], NULL, out, NULL, 9, 0) == 5 && holds("out", "234ab"), "splice drains one");
   CHECK(FAILS(splice(p[0], NULL, out, NULL, 9, SPLICE_F_NONBLOCK), EAGAIN), "and need not wait");
   CHECK(splice(q[0], NULL, open("/dev/null", O_WRONLY), NULL, 9, 0) == 5, "also into a device");
+  int pair[2];
+  MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0 && write(p[1], big, 65536) == 65536);
+  CHECK(splice(p[0], NULL, pair[0], NULL, 65536, 0) == 65536 &&
+            recv(pair[1], copy, 65536, MSG_WAITALL) == 65536 && !memcmp(big, copy, 65536),
+        "or a Unix socket");
   CHECK(copy_file_range(in, NULL, out, NULL, 2, 0) == 2 && holds("out", "234ab01"), "file to file");
   memset(copy, 0, sizeof copy);
   CHECK(pwrite(out, big, sizeof big, 0) == sizeof big &&
