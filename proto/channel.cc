@@ -71,9 +71,7 @@ absl::Status ReceiveAll(int socket, void* out, size_t size, std::vector<UniqueFd
         fds.emplace_back(fd);
       }
     }
-    if ((message.msg_flags & MSG_CTRUNC) || fds.size() > Channel::kMaxFds) {
-      return absl::ResourceExhaustedError("too many open files");
-    }
+    if (fds.size() > Channel::kMaxFds) return absl::DataLossError("received too many descriptors");
     vector = {static_cast<char*>(vector.iov_base) + got, vector.iov_len - got};
   }
   return absl::OkStatus();
@@ -151,10 +149,11 @@ absl::Status Channel::Receive(google::protobuf::MessageLite& message,
   const size_t padding = ExtraBatches(header.fds);
   std::string body(padding + header.bytes, '\0');
   RETURN_IF_ERROR(ReceiveAll(fd(), body.data(), body.size(), received));
-  if (received.size() != header.fds ||
+  if (received.size() > header.fds ||
       !message.ParseFromArray(body.data() + padding, static_cast<int>(header.bytes))) {
     return absl::DataLossError("received a malformed message");
   }
+  if (received.size() < header.fds) return absl::ResourceExhaustedError("too many open files");
   if (fds != nullptr) *fds = std::move(received);
   return absl::OkStatus();
 }

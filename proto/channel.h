@@ -38,7 +38,8 @@ class Channel {
   // Both fail with kUnavailable once the peer has gone.
   absl::Status Send(const google::protobuf::MessageLite& message,
                     absl::Span<const int> fds = {}) const;
-  // Without `fds`, any descriptors that arrive are closed.
+  // Without `fds`, any descriptors that arrive are closed. With kResourceExhausted, there was no
+  // room for them, but `message` is whole and the channel still works.
   absl::Status Receive(google::protobuf::MessageLite& message,
                        std::vector<UniqueFd>* fds = nullptr) const;
 

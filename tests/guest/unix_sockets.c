@@ -80,6 +80,12 @@ static void datagrams(void) {
   CHECK(ready(server) == POLLOUT, "the rest of a datagram is dropped");
 
   MUST(connect(client, ADDRESS(name)) == 0);
+  char control[CMSG_SPACE(sizeof(struct timeval))];
+  struct msghdr stamped = {NULL, 0, NULL, 0, control, sizeof control};
+  MUST(setsockopt(server, SOL_SOCKET, SO_TIMESTAMP, &(int){1}, sizeof(int)) == 0);
+  MUST(write(client, "", 0) == 0 && recvmsg(server, &stamped, 0) == 0);
+  struct timeval* sent = (struct timeval*)CMSG_DATA(CMSG_FIRSTHDR(&stamped));
+  CHECK(labs(time(NULL) - sent->tv_sec) < 20, "SO_TIMESTAMP");
   while (send(client, text, 8, MSG_DONTWAIT) == 8) continue;
   CHECK(errno == EAGAIN && ready(client) == 0, "a full receiver holds back its sender");
   while (recv(server, text, 8, MSG_DONTWAIT) == 8) continue;

@@ -17,12 +17,6 @@ constexpr SocketOptionName kProtocolMessages[] = {
     {SOL_IPV6, IPV6_PKTINFO}, {SOL_IPV6, IPV6_HOPLIMIT}, {SOL_IPV6, IPV6_TCLASS},
     {SOL_IPV6, IPV6_DONTFRAG}};
 
-std::string Encode(int level, int type, std::string_view data) {
-  std::string bytes = BytesOf(cmsghdr{CMSG_LEN(data.size()), level, type});
-  bytes.append(data).resize(CMSG_SPACE(data.size()));
-  return bytes;
-}
-
 Result<> ReadFiles(Task& task, std::string_view data, Ancillary& control) {
   if (control.files.size() + data.size() / sizeof(int) > kMaxFilesPerMessage) return Errno{EINVAL};
   for (; data.size() >= sizeof(int); data.remove_prefix(sizeof(int))) {
@@ -59,7 +53,7 @@ Result<> Decode(Task& task, int family, const cmsghdr& header, std::string_view 
     control.credentials = TRY(ReadCredentials(task, data));
   } else if (family == AF_INET || family == AF_INET6) {
     if (absl::c_linear_search(kProtocolMessages, kind)) {
-      control.protocol += Encode(kind.level, kind.name, data);
+      control.protocol += EncodeControl(kind.level, kind.name, data);
     } else if (kind.level == SOL_IP || kind.level == IPPROTO_UDP ||
                (kind.level == SOL_IPV6 && family == AF_INET6)) {
       return Errno{EINVAL};
@@ -87,7 +81,7 @@ class ControlWriter {
   bool Add(int type, std::string_view data) {
     if (room() < sizeof(cmsghdr)) return false;
     const std::string_view part = data.substr(0, room() - sizeof(cmsghdr));
-    return Write(Encode(SOL_SOCKET, type, part)) && part.size() == data.size();
+    return Write(EncodeControl(SOL_SOCKET, type, part)) && part.size() == data.size();
   }
 
  private:
@@ -115,6 +109,12 @@ bool WriteFiles(Task& task, const Incoming& message, ControlWriter& writer) {
 }
 
 }  // namespace
+
+std::string EncodeControl(int level, int type, std::string_view data) {
+  std::string bytes = BytesOf(cmsghdr{CMSG_LEN(data.size()), level, type});
+  bytes.append(data).resize(CMSG_SPACE(data.size()));
+  return bytes;
+}
 
 Result<Ancillary> ReadControl(Task& task, int family, GuestRange buffer) {
   Ancillary control;

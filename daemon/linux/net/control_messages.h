@@ -5,6 +5,9 @@
 
 namespace kvmsbx {
 
+// One whole control message, padded.
+std::string EncodeControl(int level, int type, std::string_view data);
+
 // Checks that the task may send them on a socket of `family`.
 Result<Ancillary> ReadControl(Task& task, int family, GuestRange buffer);
 

@@ -20,6 +20,7 @@ constexpr SocketOptionName kReadOnlyHostOptions[] = {
 };
 // A listener's wish to take data with the SYN. Peers cope when it is not granted.
 constexpr SocketOptionName kFastOpen = {SOL_TCP, TCP_FASTOPEN};
+constexpr SocketOptionName kLinger = {SOL_SOCKET, SO_LINGER};
 
 Result<SocketAddress> AskHost(int (*call)(int, sockaddr*, socklen_t*), int socket) {
   SocketAddress address = {.size = sizeof address.storage};
@@ -85,6 +86,7 @@ Result<SocketAddress> InetSocket::PeerAddress() {
 }
 
 Result<std::string> InetSocket::GetOption(SocketOptionName option, size_t room) {
+  if (option == kLinger) return Socket::GetOption(option, room);
   if (absl::c_linear_search(kHostSocketOptions, option) ||
       absl::c_linear_search(kReadOnlyHostOptions, option)) {
     absl::MutexLock lock(&mutex_);
@@ -102,6 +104,13 @@ Result<std::string> InetSocket::GetOption(SocketOptionName option, size_t room) 
 }
 
 Result<> InetSocket::SetOption(Task& task, SocketOptionName option, std::string_view value) {
+  std::string abortive;
+  if (option == kLinger) {
+    // Any time but zero would make the host's close() block. It sends what is left all the same.
+    TRY(Socket::SetOption(task, option, value));
+    const linger wanted = *ValueOf<linger>(value);
+    value = abortive = BytesOf(linger{wanted.l_linger == 0 ? wanted.l_onoff : 0, 0});
+  }
   if (absl::c_linear_search(kHostSocketOptions, option)) {
     absl::MutexLock lock(&mutex_);
     TRY(SetHostOption(Backing(), option, value));

@@ -14,6 +14,7 @@ namespace {
 
 constexpr dev_t kSocketDevice = 8;
 constexpr int kTypeMask = 0xf;
+constexpr size_t kLargeBufferBytes = 64 << 10;
 
 struct Sockets {
   absl::Mutex mutex;
@@ -147,7 +148,10 @@ Result<size_t> Socket::PeekAll(Task& task, Incoming& message) {
   const Deadline deadline = DeadlineFor(task, POLLIN);
   for (bool ended = false;;) {
     const size_t got = TRY(Await(task, POLLIN, [&] { return TryReceive(message, 0); }));
-    if (ended || got == 0 || got == message.data.size() || deadline.Remaining() == 0) return got;
+    if (ended || got == 0 || got == message.data.size() || deadline.Remaining() == 0 ||
+        !message.control.files.empty()) {
+      return got;
+    }
     pollfd hangup = {host_fd(), POLLRDHUP, 0};
     const Result<> waited = task.Block(Deadline::After(kMillisecond), {&hangup, 1});
     if (waited.error() == Errno::kNeedsOwnThread) return waited.error();
@@ -183,10 +187,16 @@ Result<size_t> Socket::SendToHost(const IoBuffer& data, size_t skip, int flags,
 Result<size_t> Socket::ReceiveFromHost(const IoBuffer& data, size_t skip, int flags,
                                        msghdr* header) const {
   flags &= MSG_OOB | MSG_PEEK | MSG_TRUNC | MSG_ERRQUEUE;
+  // Pinning gives pages to all of a buffer, and programs offer fresh large ones for a few bytes.
+  size_t room = data.size() - skip;
+  if (int queued = 0; type_ == SOCK_STREAM && room > kLargeBufferBytes &&
+                      ioctl(host_fd(), FIONREAD, &queued) == 0) {
+    room = std::min(room, static_cast<size_t>(queued) + kPageSize);
+  }
   const Result<IoBuffer::Pinned> pinned =
-      data.size() == 0 ? IoBuffer::Pinned() : data.Pin(Access::kWrite, skip);
+      room == 0 ? IoBuffer::Pinned() : data.First(skip + room).Pin(Access::kWrite, skip);
   // Linux looks at a bad buffer only when it has bytes for it, and TCP discards without one.
-  const iovec bad = {nullptr, data.size() - skip};
+  const iovec bad = {nullptr, room};
   const iovec* pieces = pinned.ok() ? pinned->iov() : &bad;
   const int count = pinned.ok() ? pinned->count() : 1;
   if (header == nullptr && count == 1) {

@@ -45,7 +45,7 @@ struct SocketAddress {
 struct Ancillary {
   std::vector<std::shared_ptr<File>> files;
   std::optional<ucred> credentials;
-  std::string protocol;  // Whole cmsghdrs that the host's IP layer takes or gave.
+  std::string protocol;  // Whole cmsghdrs that need no translation, such as the IP layer's.
 };
 
 struct Outgoing {

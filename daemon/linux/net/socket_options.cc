@@ -10,7 +10,7 @@
 namespace kvmsbx {
 namespace {
 
-// Flags that are remembered, and that Linux too ignores on the sockets that get here.
+// On or off. Most mean nothing to the sockets that get here, on Linux too.
 constexpr int kFlags[] = {SO_BROADCAST, SO_DEBUG,     SO_DONTROUTE, SO_KEEPALIVE,
                           SO_NO_CHECK,  SO_OOBINLINE, SO_PASSCRED,  SO_PASSSEC,
                           SO_REUSEADDR, SO_REUSEPORT, SO_TIMESTAMP, SO_TIMESTAMPNS};

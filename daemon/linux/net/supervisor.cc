@@ -39,10 +39,14 @@ struct Call {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(channel_mutex) {
     if (channel == nullptr || !channel->Send(request, sockets).ok()) return Errno{ENETDOWN};
     if (request.call() == NetworkRequest::RELEASE) return {};
-    if (!channel->Receive(reply, &received).ok()) {
-      channel->Shutdown();  // The rest of this reply would be taken for the next.
-      return Errno{ENETDOWN};
+    const absl::Status status = channel->Receive(reply, &received);
+    if (absl::IsResourceExhausted(status)) {
+      Call release(NetworkRequest::RELEASE);
+      release.request.set_handle(reply.handle());
+      if (reply.handle() != request.handle()) channel->Send(release.request).IgnoreError();
+      return Errno{ENFILE};
     }
+    if (!status.ok()) return Errno{ENETDOWN};
     return Errno{reply.error()};
   }
 

@@ -10,6 +10,7 @@ namespace kvmsbx {
 namespace {
 
 constexpr size_t kMaxRoutes = 1024;
+constexpr int kMaxStraysAtOnce = 1024;
 constexpr size_t kMaxPayloadBytes = 65507;
 
 class UdpSocket final : public InetSocket {
@@ -45,6 +46,7 @@ class UdpSocket final : public InetSocket {
   Result<size_t> SendInside(const Outgoing& message) const;
   Result<size_t> SendOutside(const IoBuffer& data, const Endpoint& to)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Result<size_t> ReceiveInside(Incoming& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Result<size_t> ReceiveMixed(Incoming& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The outside sender of the next datagram, or nothing if it comes from inside.
   Result<std::optional<Endpoint>> PeekSender() const;
@@ -113,7 +115,6 @@ Result<> UdpSocket::Connect(Task& task, const SocketAddress& address) {
   if (address.family() == AF_UNSPEC) return Disconnect();
   const Endpoint given = TRY(Parse(address));
   const Endpoint to = Destination(given);
-  routes_.erase(to);  // One that a datagram taught has no source address.
   const std::optional<IpAddress> source = TRY(Route(task, to));
   if (!source) {
     TRY(supervisor::Connect(task, host_fd(), given));
@@ -201,10 +202,15 @@ Result<size_t> UdpSocket::SendOutside(const IoBuffer& data, const Endpoint& to) 
 Result<size_t> UdpSocket::TryReceive(Incoming& message, size_t) {
   absl::MutexLock lock(&mutex_);
   const bool mixed = (relay_.lease || outside_peer_) && !(message.flags & MSG_ERRQUEUE);
-  const Result<size_t> got = mixed ? ReceiveMixed(message) : ReceiveWithDetails(message, 0);
+  const Result<size_t> got = mixed ? ReceiveMixed(message) : ReceiveInside(message);
   if (got.Is(EAGAIN) && read_shut_ && !nonblocking() && !(message.flags & MSG_DONTWAIT)) return 0;
-  if (got.ok() && message.from != nullptr && supervisor::HasRules()) {
-    // The answer to a datagram from inside stays inside, whatever its port means to the policy.
+  return got;
+}
+
+Result<size_t> UdpSocket::ReceiveInside(Incoming& message) {
+  const size_t got = TRY(ReceiveWithDetails(message, 0));
+  if (message.from != nullptr && !(message.flags & MSG_ERRQUEUE) && supervisor::HasRules()) {
+    // The answer stays inside too, whatever its port means to the policy.
     if (const Result<Endpoint> from = Parse(*message.from); from.ok()) Remember(*from, {});
   }
   return got;
@@ -219,15 +225,18 @@ Result<std::optional<Endpoint>> UdpSocket::PeekSender() const {
 
 Result<size_t> UdpSocket::ReceiveMixed(Incoming& message) {
   std::optional<Endpoint> sender = TRY(PeekSender());
-  if (outside_peer_ && sender != outside_peer_->endpoint) {
+  for (int dropped = 0; outside_peer_ && sender != outside_peer_->endpoint; ++dropped) {
+    if (dropped == kMaxStraysAtOnce) return Errno{EAGAIN};
     recv(host_fd(), nullptr, 0, 0);
-    return Errno{EAGAIN};
+    sender = TRY(PeekSender());
   }
-  if (!sender) return ReceiveWithDetails(message, 0);
+  if (!sender) return ReceiveInside(message);
   const auto bytes = std::make_unique_for_overwrite<char[]>(kMaxDatagramBytes);
   const ssize_t size =
       TRY(HostResult(recv(host_fd(), bytes.get(), kMaxDatagramBytes, message.flags & MSG_PEEK)));
-  Remember(*sender, IpAddress{});
+  if (const auto route = routes_.find(*sender); route != routes_.end() && !route->second) {
+    routes_.erase(route);  // The supervisor now knows a way back to this caller.
+  }
   if (message.from != nullptr) *message.from = Format(*sender);
   const std::string_view datagram(bytes.get(), static_cast<size_t>(size));
   return DeliverDatagram(datagram.substr(sizeof(RelayHeader)), message);

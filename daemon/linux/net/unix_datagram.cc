@@ -3,6 +3,7 @@
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
 
+#include "daemon/linux/net/control_messages.h"
 #include "daemon/linux/net/readiness.h"
 #include "daemon/linux/net/unix_socket.h"
 
@@ -125,6 +126,7 @@ Result<size_t> UnixDatagramSocket::TrySend(Task& task, const Outgoing& message, 
   }
   NameIfWanted();
   parcel.from = port_->name;
+  parcel.sent_at = RealtimeNow();
   port->parcels.push_back(std::move(parcel));
   receiver.queued_bytes_ += message.data.size() + kOverheadBytes;
   receiver.readiness_.SetReadable(true);
@@ -169,6 +171,13 @@ Result<size_t> UnixDatagramSocket::TryReceive(Incoming& message, size_t) {
     if (!Full()) ReleaseSenders();
   }
   if (message.from != nullptr && !parcel->from.empty()) *message.from = AddressOf(parcel->from);
+  if (KeptInt(SO_TIMESTAMPNS) != 0) {
+    message.control.protocol =
+        EncodeControl(SOL_SOCKET, SCM_TIMESTAMPNS, BytesOf(ToTimespec(parcel->sent_at)));
+  } else if (KeptInt(SO_TIMESTAMP) != 0) {
+    message.control.protocol =
+        EncodeControl(SOL_SOCKET, SCM_TIMESTAMP, BytesOf(ToTimeval(parcel->sent_at)));
+  }
   Unwrap(*parcel, message);
   return DeliverDatagram(parcel->data, message);
 }

@@ -48,6 +48,7 @@ struct Parcel {
   ucred sender = {};
   std::string from;
   std::string data;
+  Nanos sent_at = 0;
 };
 
 // The part of a socket that others hold on to.

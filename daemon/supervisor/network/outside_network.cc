@@ -70,12 +70,16 @@ void OutsideNetwork::SetFirewall(std::shared_ptr<const Firewall> firewall) {
 void OutsideNetwork::Serve() {
   for (;;) {
     Exchange exchange;
-    if (!channel_.Receive(exchange.request, &exchange.received).ok()) break;
-    {
+    const absl::Status status = channel_.Receive(exchange.request, &exchange.received);
+    if (absl::IsResourceExhausted(status)) {
+      exchange.reply.set_error(ENFILE);
+    } else if (!status.ok()) {
+      break;
+    } else {
       absl::MutexLock lock(&mutex_);
       exchange.reply.set_error(static_cast<int>(Answer(exchange).error()));
     }
-    // A copy that outlived the reply would keep a closed socket's port taken.
+    // Outside the lock, as a close can linger; before the reply, or a port would stay taken.
     exchange.received.clear();
     if (exchange.request.call() == NetworkRequest::RELEASE) continue;
     std::vector<int> fds;
@@ -112,7 +116,9 @@ Result<> OutsideNetwork::Answer(Exchange& exchange) {
     case NetworkRequest::OPEN_RELAY:
       return OpenRelay(exchange);
     case NetworkRequest::RELEASE:
-      connections_.erase(request.handle());
+      if (const auto node = connections_.extract(request.handle())) {
+        exchange.received.push_back(std::move(node.mapped().socket));
+      }
       listeners_.erase(request.handle());
       relays_.Close(request.handle());
       return {};

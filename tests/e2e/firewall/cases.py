@@ -270,3 +270,13 @@ def test_the_host_holds_nothing_after_a_run(run):
     program = f"import os, socket; s = socket.create_server(('', {number})); os.abort()"
     run("python3", "-c", program, options=["--listen", f"127.0.0.1:{number}"])
     wait_until(lambda: not accepts(number), "the listener to go")
+
+
+def test_a_lingering_close_holds_up_nothing(guest, port, set_policy):
+    ask = guest("--name", "lingerer", "--connect", f"{PUBLIC}:{port}")
+    ask(f"(s := create_connection(({PUBLIC!r}, {port}))).recv(9)")
+    ask("s.setsockopt(SOL_SOCKET, SO_LINGER, bytes([1, 0, 0, 0, 0, 0, 1, 0])), s.setblocking(0)")
+    assert ask("[s.send(bytes(1 << 20)) for _ in range(1000)]") == "EAGAIN"
+    ask("s.close()")
+    assert ask(f"fetch({PUBLIC!r}, {port})") == "host"
+    set_policy("lingerer")
