@@ -3,7 +3,7 @@
 import shlex
 import sqlite3
 from contextlib import closing
-from urllib.request import ProxyHandler, build_opener
+from http.client import HTTPConnection
 
 import pytest
 
@@ -66,8 +66,9 @@ def test_nginx_with_workers_serves_outside_clients(daemon, work, where):
     with background(command) as server:
         wait_until(lambda: accepts(port) or server.poll() is not None, "nginx")
         for _ in range(20):
-            with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/file") as response:
-                assert response.read() == content
+            with closing(HTTPConnection("127.0.0.1", port, timeout=20)) as connection:
+                connection.request("GET", "/file")
+                assert connection.getresponse().read() == content
         server.terminate()
         assert server.wait(20) == 0
 
