@@ -63,3 +63,8 @@ def test_proc_can_be_read_while_processes_come_and_go(run):
         echo survived
     """
     assert run("bash", "-c", script).stdout == "survived\n"
+
+
+def test_the_configuration_names_what_is_there_and_what_is_not(run):
+    lines = run("zcat", "/proc/config.gz", check=True).stdout.splitlines()
+    assert {"CONFIG_EVENTFD=y", "# CONFIG_IO_URING is not set"} <= set(lines)

@@ -1,4 +1,4 @@
-// The directories of /proc and /sys that have a source file each.
+// The parts of /proc and /sys that have a source file each.
 #pragma once
 
 #include "daemon/linux/procfs/tree.h"
@@ -15,6 +15,8 @@ void ListSettings(Listing& out);
 // /proc/net
 void ListNetwork(Listing& out);
 void ListSys(Listing& out);
+// /proc/config.gz
+Result<std::string> PackedFeatures(Task& reader);
 
 // The pid that an open /proc/PID stands for, as a pidfd would. EBADF for any other file, and ESRCH
 // once the process has been reaped.

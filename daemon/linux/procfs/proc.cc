@@ -121,6 +121,7 @@ void ListTerminalDrivers(Listing& out) {
 void ListProc(Listing& out) {
   ListProcesses(out);
   if (out.found()) return;
+  out.Generated("config.gz", PackedFeatures);
   out.Generated("cpuinfo", [](Task& reader) { return CpuinfoText(reader.kernel()); });
   out.Generated("loadavg", LoadText);
   out.Generated("meminfo", MeminfoText);
