@@ -21,10 +21,11 @@ internal::Request UpdateRequest(const internal::StoredPolicy& stored, Sandbox& s
                                 bool keep_options) {
   internal::Request request;
   internal::UpdatePolicy& update = *request.mutable_update_policy();
-  *update.mutable_policy() = stored.version().policy();
   update.set_keep_options(keep_options);
   update.set_annotation(stored.version().name());
   const absl::MutexLock lock(&sandbox.mutex);
+  if (!keep_options) sandbox.fallback.mutable_limits()->MergeFrom(sandbox.options.limits());
+  *update.mutable_policy() = LayOver(sandbox.fallback, stored.version().policy());
   if (auto ceiling = AuthorsCeiling(stored, keep_options ? sandbox.options : v1::Policy())) {
     *update.mutable_ceiling() = *std::move(ceiling);
   }

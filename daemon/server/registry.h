@@ -29,6 +29,9 @@ struct Sandbox {
   // Of that policy, as last put in force here. 0 if unknown.
   uint64_t policy_generation ABSL_GUARDED_BY(mutex) = 0;
   v1::Policy options ABSL_GUARDED_BY(mutex);
+  // The limits of options that were dropped. They stay beneath later policies, so that a change of
+  // access does not also lift a timeout.
+  v1::Policy fallback ABSL_GUARDED_BY(mutex);
   // For each process that a client is attached to, the streams that it no longer wants.
   std::map<uint32_t, std::set<int>> closed_outputs ABSL_GUARDED_BY(mutex);
 };

@@ -7,7 +7,6 @@
 #include <absl/strings/strip.h>
 #include <absl/synchronization/notification.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -21,7 +20,9 @@
 #include <deque>
 #include <thread>
 
+#include "daemon/server/health.h"
 #include "proto/api.pb.h"
+#include "proto/health.pb.h"
 
 namespace kvmsbx {
 namespace {
@@ -34,30 +35,29 @@ constexpr int kMaxCalls = 8192;
 // A status travels in a header, which other gRPC clients cap at 8 KiB after escaping.
 constexpr size_t kMaxStatusBytes = 2500;
 
-const google::protobuf::ServiceDescriptor& Api() {
-  return *v1::Empty::descriptor()->file()->service(0);
-}
-
-class Service : public grpc::Service {
- public:
-  Service() {
-    for (int i = 0; i < Api().method_count(); ++i) {
-      paths_.push_back(absl::StrCat("/", Api().full_name(), "/", Api().method(i)->name()));
+struct Service : grpc::Service {
+  // Serves the service that is declared in the same file as `message`.
+  Service(const google::protobuf::Descriptor& message, Transport::Handlers by_name) {
+    const google::protobuf::ServiceDescriptor& service = *message.file()->service(0);
+    for (int i = 0; i < service.method_count(); ++i) {
+      const std::string& name = service.method(i)->name();
+      handlers.push_back(std::move(by_name.at(name)));
+      paths.push_back(absl::StrCat("/", service.full_name(), "/", name));
       AddMethod(new grpc::internal::RpcServiceMethod(
-          paths_.back().c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
+          paths.back().c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
       MarkMethodAsync(i);
     }
   }
 
   using grpc::Service::RequestAsyncBidiStreaming;
 
- private:
-  std::deque<std::string> paths_;
+  std::vector<Transport::Handlers::mapped_type> handlers;
+  std::deque<std::string> paths;
 };
 
 class GrpcTransport : public Transport {
  public:
-  explicit GrpcTransport(Handlers handlers) : handlers_(std::move(handlers)) {}
+  explicit GrpcTransport(Handlers handlers) : api_(*v1::Empty::descriptor(), std::move(handlers)) {}
 
   absl::Status Start(const std::vector<std::string>& tcp_addresses, const TlsFiles& tls);
 
@@ -79,15 +79,18 @@ class GrpcTransport : public Transport {
   }
 
   void Stop() override {
-    server_->GetHealthCheckService()->Shutdown();
+    health_.StopServing();
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
   }
 
  private:
   class Call;
 
-  const Handlers handlers_;
-  Service service_;
+  Service api_;
+  Health health_;
+  Service health_service_{*grpc::health::v1::HealthCheckRequest::descriptor(),
+                          {{"Check", std::bind_front(&Health::Check, &health_)},
+                           {"Watch", std::bind_front(&Health::Watch, &health_)}}};
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   absl::Mutex mutex_;
@@ -99,11 +102,11 @@ class GrpcTransport : public Transport {
 // Waits for the next call of one method, serves it, and deletes itself.
 class GrpcTransport::Call : public ServerCall {
  public:
-  Call(GrpcTransport& transport, int method) : transport_(transport), method_(method) {
+  Call(GrpcTransport& transport, Service& service, int method)
+      : transport_(transport), service_(service), method_(method) {
     context_.AsyncNotifyWhenDone(&on_done_);
     auto* queue = transport.queue_.get();
-    transport.service_.RequestAsyncBidiStreaming(method, &context_, &stream_, queue, queue,
-                                                 &on_arrival_);
+    service.RequestAsyncBidiStreaming(method, &context_, &stream_, queue, queue, &on_arrival_);
   }
 
   bool Read(MessageLite& message) override {
@@ -153,7 +156,7 @@ class GrpcTransport::Call : public ServerCall {
 
   // Runs on the queue's thread, so it must not wait.
   void Arrive() {
-    new Call(transport_, method_);
+    new Call(transport_, service_, method_);
     bool room;
     {
       const absl::MutexLock lock(&transport_.mutex_);
@@ -171,7 +174,7 @@ class GrpcTransport::Call : public ServerCall {
 
   static void* Serve(void* self) {
     auto& call = *static_cast<Call*>(self);
-    call.Finish(call.transport_.handlers_.at(Api().method(call.method_)->name())(call));
+    call.Finish(call.service_.handlers[call.method_](call));
     call.Release();
     return nullptr;
   }
@@ -186,6 +189,7 @@ class GrpcTransport::Call : public ServerCall {
   }
 
   GrpcTransport& transport_;
+  Service& service_;
   const int method_;
   grpc::ServerContext context_;
   Stream stream_{&context_};
@@ -206,7 +210,6 @@ class GrpcTransport::Call : public ServerCall {
 
 absl::Status GrpcTransport::Start(const std::vector<std::string>& tcp_addresses,
                                   const TlsFiles& tls) {
-  grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   for (const auto& [name, value] : kChannelArguments) builder.AddChannelArgument(name, value);
@@ -218,15 +221,16 @@ absl::Status GrpcTransport::Start(const std::vector<std::string>& tcp_addresses,
   for (const std::string& address : tcp_addresses) {
     builder.AddListeningPort(address, grpc::SslServerCredentials(options));
   }
-  builder.RegisterService(&service_);
+  builder.RegisterService(&api_).RegisterService(&health_service_);
   queue_ = builder.AddCompletionQueue();
   server_ = builder.BuildAndStart();
   if (server_ == nullptr) {
     return absl::UnavailableError(
         "cannot listen on TCP: the address is wrong or in use, or the key does not fit");
   }
-  server_->GetHealthCheckService()->SetServingStatus(Api().full_name(), true);
-  for (int i = 0; i < Api().method_count(); ++i) new Call(*this, i);
+  for (Service* service : {&api_, &health_service_}) {
+    for (int i = 0; i < std::ssize(service->handlers); ++i) new Call(*this, *service, i);
+  }
   std::thread([this] {
     void* tag;
     // A copy is called, because a tag may delete its owner or let it return.
@@ -239,10 +243,6 @@ absl::Status GrpcTransport::Start(const std::vector<std::string>& tcp_addresses,
 
 absl::StatusOr<std::unique_ptr<Transport>> Transport::Start(
     Handlers handlers, const std::vector<std::string>& tcp_addresses, const TlsFiles& tls) {
-  for (int i = 0; i < Api().method_count(); ++i) {
-    const std::string& name = Api().method(i)->name();
-    if (!handlers.contains(name)) return absl::InternalError(absl::StrCat("nothing serves ", name));
-  }
   auto transport = std::make_unique<GrpcTransport>(std::move(handlers));
   RETURN_IF_ERROR(transport->Start(tcp_addresses, tls));
   return transport;

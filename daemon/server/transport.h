@@ -16,7 +16,7 @@ namespace kvmsbx {
 
 class Transport {
  public:
-  // By the name of a method in api.proto.
+  // One for each method of api.proto, by its name.
   using Handlers = std::map<std::string, std::function<absl::Status(ServerCall&)>>;
 
   // Also serves the standard health and reflection services. TCP is always mutual TLS.
