@@ -131,6 +131,7 @@ def test_it_keeps_a_few_warm_and_outlives_their_death(new_daemon):
     for pid in process_tree(daemon.process.pid)[1:]:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: len(process_tree(daemon.process.pid)) == 1, "their death")
     assert [daemon.run("true").stderr for _ in range(3)] == [""] * 3
 
 
