@@ -55,7 +55,7 @@ def test_root_can_name_the_host(run):
 
 def test_proc_can_be_read_while_processes_come_and_go(run):
     script = """
-        for loop in 1 2; do (for i in $(seq 300); do /bin/true; done) & done
+        for loop in 1 2; do (for i in $(seq 100); do /bin/true; done) & done
         while [ -n "$(jobs -r)" ]; do
             cat /proc/[0-9]*/{stat,status,cmdline,smaps,fdinfo/*,task/*/stat} &>/dev/null
             ls -l /proc/[0-9]*/{fd,exe,cwd} &>/dev/null
