@@ -1,7 +1,9 @@
 /* Limits, priorities and policies are checked, kept and inherited. */
 #include <sched.h>
+#include <sys/personality.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <sys/times.h>
 
@@ -70,6 +72,15 @@ int main(void) {
   struct sysinfo info;
   CHECK(sysinfo(&info) == 0 && info.freeram <= info.totalram && info.procs > 0 && info.uptime > 0,
         "sysinfo is consistent");
+  struct stat proc;
+  char space[32];
+  CHECK(stat("/proc", &proc) == 0 && syscall(SYS_ustat, proc.st_dev, space) == 0 &&
+            FAILS(syscall(SYS_ustat, -1, space), EINVAL),
+        "ustat finds a file system by its device");
+  struct timeval timeout = {0, 10};
+  CHECK(personality(STICKY_TIMEOUTS) != -1 && syscall(SYS_select, 0, 0, 0, 0, &timeout) == 0 &&
+            timeout.tv_usec == 10,
+        "a personality can keep select from changing its timeout");
   uint64_t a = 0, b = 0;
   CHECK(getrandom(&a, 8, 0) == 8 && getrandom(&b, 8, 0) == 8 && a != b &&
             FAILS(getrandom(&a, 8, 99), EINVAL) && FAILS(syscall(SYS_getrandom, 1, 8, 0), EFAULT),

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 #include <sys/inotify.h>
+#include <sys/personality.h>
 #include <sys/timerfd.h>
 
 #include <climits>
@@ -35,13 +36,18 @@ Result<Nanos> ReadTimeout(Task& task, GuestPtr<timeval> timeout) {
   return ToNanos(time);
 }
 
+// Only the task itself changes its personality, so it needs no lock to read it.
+bool KeepsTimeouts(const Task& task) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  return (task.tuning.personality & STICKY_TIMEOUTS) != 0;
+}
+
 // Runs `wait` until the guest's timeout, and leaves there what remains of it.
 template <typename Time, typename Wait>
 Result<int> WithTimeout(Task& task, GuestPtr<Time> timeout, Time (*convert)(Nanos), Wait wait) {
   if (!timeout) return wait(Deadline());
   const Deadline deadline = task.DeadlineAfter(TRY(ReadTimeout(task, timeout)));
   const Result<int> result = wait(deadline);
-  if (result.error() != Errno::kNeedsOwnThread && !deadline.never()) {
+  if (result.error() != Errno::kNeedsOwnThread && !deadline.never() && !KeepsTimeouts(task)) {
     (void)task.memory().Write(timeout, convert(deadline.Remaining()));
   }
   return result;

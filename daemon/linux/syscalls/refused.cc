@@ -51,7 +51,6 @@ const SyscallFamily kFamily(
         REFUSED(pkey_mprotect, ENOSYS,
                 "no protection key can be allocated; glibc then uses mprotect"),
         REFUSED(memfd_secret, ENOSYS, "the monitor can read all guest memory"),
-        REFUSED(ustat, ENOSYS, "obsolete; use statfs"),
         REFUSED(uselib, ENOSYS, kRemoved),
         REFUSED(_sysctl, ENOSYS, kRemoved),
         REFUSED(create_module, ENOSYS, kRemoved),

@@ -6,6 +6,8 @@
 #include <cstring>
 
 #include "daemon/linux/dev/byte_sources.h"
+#include "daemon/linux/fs/attributes.h"
+#include "daemon/linux/fs/vfs.h"
 #include "daemon/linux/kernel.h"
 #include "daemon/linux/syscalls/table.h"
 #include "daemon/linux/system_state.h"
@@ -100,6 +102,25 @@ Result<size_t> Sysfs(Task& task, int option, uint64_t first, GuestAddr out) {
   return Errno{EINVAL};
 }
 
+// Linux's struct ustat, which glibc no longer declares.
+struct FreeSpace {
+  int32_t blocks;
+  uint32_t padding;
+  uint64_t inodes;
+  char names[16];
+};
+
+Result<> Ustat(Task& task, unsigned device, GuestPtr<FreeSpace> out) {
+  for (const MountInfo& mount : task.kernel().vfs().Mounts()) {
+    const Result<std::shared_ptr<File>> root = OpenAt(task, AT_FDCWD, mount.path, O_PATH);
+    if (!root.ok() || TRY((*root)->Stat(task)).st_dev != device) continue;
+    const FilesystemStatus status = TRY(StatFilesystem((*root)->location()));
+    return task.memory().Write(
+        out, {.blocks = static_cast<int32_t>(status.f_bfree), .inodes = status.f_ffree});
+  }
+  return Errno{EINVAL};
+}
+
 const SyscallFamily kFamily(
     "System information",
     {
@@ -108,8 +129,10 @@ const SyscallFamily kFamily(
         SYSCALL(setdomainname, SetName<&UtsNames::domain>),
         SYSCALL(sysinfo, Sysinfo).Partial("load averages are zero"),
         SYSCALL(sysfs, Sysfs),
+        SYSCALL(ustat, Ustat),
         SYSCALL(getrandom, Getrandom),
-        SYSCALL(personality, Personality).Partial("kept and inherited, but no quirk is emulated"),
+        SYSCALL(personality, Personality)
+            .Partial("only ADDR_NO_RANDOMIZE and STICKY_TIMEOUTS take effect"),
         SYSCALL(syslog, Syslog).Partial("the log is always empty"),
     });
 
