@@ -22,7 +22,7 @@ constexpr unsigned long kSetCpuid = _IOW(KVMIO, _IOC_NR(KVM_SET_CPUID2), uint64_
 constexpr unsigned long kGetXsave = _IOR(KVMIO, _IOC_NR(KVM_GET_XSAVE), FpuState);
 constexpr unsigned long kSetXsave = _IOW(KVMIO, _IOC_NR(KVM_SET_XSAVE), FpuState);
 
-constexpr uint8_t kCodeType = 11, kDataType = 3, kBusyTaskType = 11;
+constexpr uint8_t kCodeType = 11, kDataType = 3, kTaskType = 9, kBusyTaskType = 11;
 
 kvm_segment UserSegment(uint16_t selector, bool code) {
   return {.limit = 0xffff'ffff,
@@ -176,6 +176,9 @@ Exit Vcpu::Run(const Placement& placement, Registers& registers) {
 }
 
 Exit Vcpu::Enter(Registers& registers) {
+  // KVM reports the task as busy, as VT-x requires. AMD's processors do not hold that bit, and with
+  // it QEMU's emulation of them ignores the I/O bitmap.
+  if (__builtin_cpu_is("amd")) run_->s.regs.sregs.tr.type = kTaskType;
   const int error = ioctl(fd_.get(), KVM_RUN, 0) == 0 ? 0 : errno;
   static_cast<kvm_regs&>(registers) = run_->s.regs.regs;
   registers.fs_base = run_->s.regs.sregs.fs.base;
