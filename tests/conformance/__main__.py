@@ -106,7 +106,7 @@ def main() -> int:
         unmeasured = [case for case in cases if native.failed(case) or not arguments.failed]
     else:
         unmeasured = [case for case in cases if case.name not in native.outcomes]
-    native.run(unmeasured, lambda case: case.run_natively(suite.NATIVE_TIMEOUT), arguments.jobs)
+    native.run(unmeasured, lambda case: case.run(None, suite.NATIVE_TIMEOUT), arguments.jobs)
     passing = [case for case in cases if not native.failed(case)]
     print(f"{len(passing)} of {len(cases)} pass natively")
     if not passing or arguments.native:
@@ -121,7 +121,7 @@ def main() -> int:
     with private_daemon(unprivileged=True) as daemon:
         sandbox.run(
             chosen,
-            lambda case: case.run_sandboxed(daemon, 45 + 8 * native_seconds(case)),
+            lambda case: case.run(daemon, 45 + 8 * native_seconds(case)),
             arguments.jobs,
         )
         (results / "daemon.log").write_bytes(daemon.log.read_bytes())

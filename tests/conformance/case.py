@@ -28,19 +28,18 @@ class Case:
     directory: Path | None = None  # Where it starts, read-only; the default is a scratch directory.
     env: Mapping[str, str] = field(default_factory=dict)
 
-    def run_natively(self, timeout: float) -> Outcome:
+    def run(self, daemon: Daemon | None, timeout: float) -> Outcome:
+        """Runs natively if there is no daemon. Both sides write to the same kind of file system."""
         with open_directory() as scratch:
             env = {**ENVIRONMENT, **self.env, "TMPDIR": str(scratch), "HOME": str(scratch)}
-            command = [ISOLATE, AS_USER, *self.command]
-            return self._judge(command, timeout, self.directory or scratch, env)
-
-    def run_sandboxed(self, daemon: Daemon, timeout: float) -> Outcome:
-        options: list[Word] = [*environment_options({**ENVIRONMENT, **self.env})]
-        options += ["-w", self.directory or "/tmp"]
-        if self.directory:
-            options += ["--ro", self.directory]
-        command = daemon.run_command(*self.command, options=options)
-        return self._judge(command, timeout, Path("/"), ENVIRONMENT)
+            cwd = self.directory or scratch
+            if daemon is None:
+                return self._judge([ISOLATE, AS_USER, *self.command], timeout, cwd, env)
+            options: list[Word] = ["--rw", scratch, "-w", cwd, *environment_options(env)]
+            if self.directory:
+                options += ["--ro", self.directory]
+            command = daemon.run_command(*self.command, options=options)
+            return self._judge(command, timeout, cwd, ENVIRONMENT)
 
     def _judge(
         self, command: Sequence[Word], timeout: float, cwd: Path, env: Mapping[str, str]
