@@ -20,6 +20,7 @@ def hostile(request, new_daemon):
         yield new_daemon(unprivileged=request.param, programs=programs)
 
 
+@pytest.mark.rig
 def test_it_reaches_its_grants_and_nothing_else(hostile, work):
     app = work / "app"
     for name in ["app/open", "app/fixed/file", "app/secrets/key", "app/token", "canary"]:

@@ -3,6 +3,7 @@
 import json
 import socket
 
+import pytest
 from harness.puppet import puppet, write_policy
 
 
@@ -39,6 +40,7 @@ def test_narrowing_cuts_only_what_it_forbids(daemon, work):
         assert guest("os.pread(r, 1, 0)") == "EACCES"
 
 
+@pytest.mark.rig
 def test_revoking_cuts_a_mapping(daemon, work):
     (work / "file").write_text("text")
     with puppet(daemon, work, granting(work)) as guest:

@@ -166,6 +166,7 @@ while tries < 5000 or not seen:
     assert guest("seen") == {"plain"}
 
 
+@pytest.mark.rig
 def test_overlay_and_content(anyone, tree):
     rules = [
         {"path": "/opt/tree", "source": tree / "app", "access": "overlay"},

@@ -71,13 +71,14 @@ def private_daemon(
     unprivileged: bool = False,
     env: Mapping[str, str] | None = None,
     programs: Path = BIN,
+    wrapper: Sequence[Word] = (),
 ) -> Iterator[Daemon]:
     """Starts a daemon in a temporary directory. `unprivileged` applies to its client too."""
     with open_directory() as directory, open(directory / "log", "w") as log:
         # Another user may be unable to reach the build directory.
         programs = shutil.copytree(programs, directory / "bin") if unprivileged else programs
         launcher = [AS_USER] if unprivileged else []
-        command: list[Word] = [*launcher, programs / "kvmsbxd", *arguments]
+        command: list[Word] = [*wrapper, *launcher, programs / "kvmsbxd", *arguments]
         command += ["--listen", f"unix:{directory}/socket", "--state-dir", directory / "state"]
         with background(
             command, stdout=log, stderr=log, env={**os.environ, **(env or {})}
