@@ -19,7 +19,7 @@ constexpr const char* kSystemPaths[] = {
     "/etc/{services,protocols,gai.conf,python3*}",
     "/etc/ssl/{certs,openssl.cnf,cert.pem}",
     "/etc/{pki/ca-trust/extracted,pki/tls/certs,pki/tls/openssl.cnf,crypto-policies}",
-    "/etc/ca-certificates/extracted",
+    "/etc/{ca-certificates/extracted,gnutls/config}",
     "/etc/java*",
     "/etc/maven/{m2.conf,logging}",
     "/etc/nginx/{mime.types,fastcgi_params}",

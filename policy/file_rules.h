@@ -41,6 +41,8 @@ struct FileRule {
   bool is_default = false;
   // Left out if it cannot be granted.
   bool optional = false;
+  // If set, the rule is for this host object (ObjectAt) and no other that takes its name.
+  std::string object;
 };
 
 class FileRules {

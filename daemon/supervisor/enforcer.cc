@@ -58,13 +58,17 @@ absl::StatusOr<FileRules::Map> Enforcer::PlanEntries(const Regime& next) {
   if (start.learn()) rules.merge(Learner::OpenView(defaults_, start.process().caller_cwd()));
   FileRules::Map entries = TRY_STATUS(view_.Plan(defaults_, rules, top));
 
-  // The program's file is granted once, as it was found at the start.
-  const std::optional<FileRule> wanted = ProgramRule(start.process(), entries);
-  if (!wanted || (next.generation > 1 && !program_)) return entries;
-  if (!program_) program_ = wanted;
-  rules.emplace(program_->path, *program_);
-  auto with_program = view_.Plan(defaults_, rules, top);
-  return with_program.ok() || next.generation == 1 ? with_program : entries;
+  if (next.generation == 1) {
+    if (const std::optional<FileRule> program = MissingProgram(start.process(), entries)) {
+      rules.emplace(program->path, *program);
+      entries = TRY_STATUS(view_.Plan(defaults_, rules, top));
+    }
+    program_ = ShownProgram(start.process(), entries);
+  } else if (program_ && IsVacant(entries, program_->path)) {
+    // The program keeps its own file unless a rule hides it.
+    entries.emplace(program_->path, *program_);
+  }
+  return entries;
 }
 
 absl::Status Enforcer::Apply(internal::Start start) {
@@ -74,6 +78,7 @@ absl::Status Enforcer::Apply(internal::Start start) {
   next->policy = TRY_STATUS(Policy::Compile(source));
   next->generation = regime()->generation + 1;
   next->view = TRY_STATUS(PlanEntries(*next));
+  next->lacks_callers_directory = LacksCallersDirectory(next->start.process(), next->view);
   View::Change change = TRY_STATUS(view_.Prepare(next->view));
 
   // There is no way back from here.
@@ -132,9 +137,12 @@ std::shared_ptr<const Enforcer::Regime> Enforcer::regime() const {
 }
 
 void Enforcer::NoteDenial(absl::string_view operation, absl::string_view subject) {
-  if (std::optional<v1::Denial> denial = ExplainDenial(operation, subject, regime()->view)) {
-    events_.AddDenial(v1::Event::KIND_DENIED, *std::move(denial));
+  const std::shared_ptr<const Regime> current = regime();
+  std::optional<v1::Denial> denial = ExplainDenial(operation, subject, current->view);
+  if (!denial && operation == "read" && current->lacks_callers_directory) {
+    denial = ExplainMissAtHome(subject, current->start.process().caller_cwd());
   }
+  if (denial) events_.AddDenial(v1::Event::KIND_DENIED, *std::move(denial));
 }
 
 void Enforcer::NoteUse(const internal::Notice::Used& used) {

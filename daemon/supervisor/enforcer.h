@@ -24,6 +24,7 @@ class Enforcer {
     internal::Start start;
     std::shared_ptr<const Policy> policy = std::make_shared<Policy>();
     FileRules::Map view;
+    bool lacks_callers_directory = false;
     uint64_t generation = 0;
   };
 

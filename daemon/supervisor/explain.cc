@@ -11,6 +11,7 @@
 
 #include <climits>
 
+#include "policy/default_view.h"
 #include "policy/mistake.h"
 
 namespace kvmsbx {
@@ -83,6 +84,17 @@ std::optional<Denial> ExplainDenial(absl::string_view operation, absl::string_vi
                 Option("--connect", absl::StrCat(subject, ":PORT")));
   }
   return Make(Denial::KIND_SYSCALL, subject, "default", "");
+}
+
+std::optional<Denial> ExplainMissAtHome(absl::string_view path, const std::string& caller_cwd) {
+  const std::string clean = CleanPath(path.substr(0, PATH_MAX));
+  if (!IsWithin(clean, kHome)) return std::nullopt;
+  // Programs look for their settings at home on purpose.
+  const std::string name = Rebase(clean, kHome, "/");
+  if (name.starts_with("/.") && !IsWithin(name, "/.git")) return std::nullopt;
+  const std::string meant = Rebase(name, "/", caller_cwd);
+  if (!Exists(meant)) return std::nullopt;
+  return Make(Denial::KIND_READ, meant, "default", Option("--ro", caller_cwd));
 }
 
 Denial ExplainCall(const internal::Notice::Call& call) {

@@ -11,6 +11,8 @@ namespace kvmsbx {
 // Nothing if the policy made no difference, as for a path that the host does not have either.
 std::optional<v1::Denial> ExplainDenial(absl::string_view operation, absl::string_view subject,
                                         const FileRules::Map& view);
+// For a name that was missed at home, if the caller's directory, which it stands in for, has it.
+std::optional<v1::Denial> ExplainMissAtHome(absl::string_view path, const std::string& caller_cwd);
 v1::Denial ExplainCall(const internal::Notice::Call& call);
 
 // How a process ended by itself.

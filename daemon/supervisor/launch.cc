@@ -101,15 +101,34 @@ v1::User FirstUser(const v1::ProcessSpec& spec) {
   return user;
 }
 
-std::optional<FileRule> ProgramRule(const v1::ProcessSpec& spec, const FileRules::Map& view) {
+bool IsVacant(const FileRules::Map& view, absl::string_view path) {
+  const FileRule* rule = FileRules::Match(view, path);
+  return rule == nullptr || (rule->is_default && rule->access == FileAccess::kScratch);
+}
+
+std::optional<FileRule> MissingProgram(const v1::ProcessSpec& spec, const FileRules::Map& view) {
   const std::string program = ProgramPath(spec, view);
-  if (!absl::StartsWith(program, "/") || !IsFile(program)) return std::nullopt;
-  const FileRule* rule = FileRules::Match(view, ResolveInView(view, program));
-  if (rule != nullptr && !(rule->is_default && rule->access == FileAccess::kScratch)) {
+  if (!absl::StartsWith(program, "/") || !IsVacant(view, ResolveInView(view, program)) ||
+      !IsFile(program)) {
     return std::nullopt;
   }
   const std::string path = CleanPath(program);
-  return FileRule{.path = path, .source = path, .optional = true};
+  return FileRule{.path = path, .source = path, .object = ObjectAt(path)};
+}
+
+std::optional<FileRule> ShownProgram(const v1::ProcessSpec& spec, const FileRules::Map& view) {
+  std::string program = ProgramPath(spec, view);
+  if (!absl::StrContains(program, '/')) return std::nullopt;
+  if (program[0] != '/') program = FirstDirectory(spec, view) + "/" + program;
+  const std::string path = ResolveInView(view, program);
+  const std::string source = HostPathOf(view, path);
+  if (!IsFile(source)) return std::nullopt;
+  return FileRule{.path = path, .source = source, .optional = true, .object = ObjectAt(source)};
+}
+
+bool LacksCallersDirectory(const v1::ProcessSpec& spec, const FileRules::Map& view) {
+  return spec.cwd().empty() && absl::StartsWith(spec.caller_cwd(), "/") &&
+         !PlaceInView(spec.caller_cwd(), view);
 }
 
 internal::Spawn FirstSpawn(const v1::ProcessSpec& spec, const FileRules::Map& view) {

@@ -21,7 +21,7 @@ using Needed = std::map<std::string, Learner::Use>;
 
 constexpr size_t kMaxPaths = 1 << 18;
 // From this many rules on, their directory is granted instead.
-constexpr int kCrowd = 8;
+constexpr int kCrowd = 5;
 
 bool IsOfType(const std::string& path, mode_t type) {
   struct stat status;
@@ -44,15 +44,24 @@ void Raise(Needed& needs, const std::string& path, Learner::Use use) {
 }
 
 void MergeCrowds(Needed& needs) {
+  struct Readers {
+    int direct = 0;
+    int deeper = 0;
+  };
   // Backwards, so that a directory is looked at after those inside it.
-  std::map<std::string, int, std::greater<>> readers;
+  std::map<std::string, Readers, std::greater<>> directories;
   for (const auto& [path, use] : needs) {
-    if (use == Used::USE_READ) ++readers[std::string(ParentPath(path))];
+    if (use == Used::USE_READ) ++directories[std::string(ParentPath(path))].direct;
   }
-  for (const auto& [directory, count] : readers) {
-    if (count < kCrowd || IsCommonGround(directory)) continue;
-    Raise(needs, directory, Used::USE_READ);
-    ++readers[std::string(ParentPath(directory))];
+  for (const auto& [directory, readers] : directories) {
+    if (IsCommonGround(directory)) continue;
+    Readers& above = directories[std::string(ParentPath(directory))];
+    if (readers.direct >= 2 && readers.direct + readers.deeper >= kCrowd) {
+      Raise(needs, directory, Used::USE_READ);
+      ++above.direct;
+    } else {
+      above.deeper += readers.direct + readers.deeper;
+    }
   }
 }
 

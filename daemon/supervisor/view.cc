@@ -29,13 +29,6 @@ ViewEntry::Kind KindOf(const FileRule& rule) {
   return IsPrivate(rule) ? ViewEntry::KIND_SCRATCH : ViewEntry::KIND_CONTENT;
 }
 
-// Tells whether a path still leads to the object that was mounted or masked.
-std::string ObjectAt(const std::string& path) {
-  struct stat status;
-  if (stat(path.c_str(), &status) != 0) return "";
-  return absl::StrCat(status.st_dev, ":", status.st_ino);
-}
-
 }  // namespace
 
 absl::StatusOr<View::Change> View::Prepare(FileRules::Map entries) {
@@ -69,7 +62,8 @@ absl::StatusOr<std::shared_ptr<const View::Mount>> View::MountFor(const FileRule
                                                                   std::vector<std::string> masks,
                                                                   Change& change) {
   std::string source = IsPrivate(rule) ? TRY_STATUS(PrivateSource(rule)) : rule.source;
-  std::string key = absl::StrCat(rule.path, kSeparator, source, kSeparator, ObjectAt(source),
+  std::string key = absl::StrCat(rule.path, kSeparator, source, kSeparator,
+                                 rule.object.empty() ? ObjectAt(source) : rule.object,
                                  IsWritable(rule) ? "w" : "r", rule.is_default ? "d" : "");
   for (const std::string& mask : masks) {
     absl::StrAppend(&key, kSeparator, mask, kSeparator, ObjectAt(source + mask));
@@ -88,8 +82,12 @@ absl::StatusOr<std::shared_ptr<const View::Mount>> View::MountFor(const FileRule
   const Mounter::Options options{.writable = IsWritable(rule),
                                  .as_owner = !rule.is_default && !IsPrivate(rule),
                                  .masks = std::move(masks)};
-  const auto mount = std::make_shared<const Mount>(
-      Mount{++last_id_, TRY_STATUS(mounter_.Grant(TRY_STATUS(OpenWithoutLinks(source)), options))});
+  const UniqueFd top = TRY_STATUS(OpenWithoutLinks(source));
+  if (!rule.object.empty() && rule.object != ObjectAt("", top.get())) {
+    return absl::NotFoundError("it has been replaced");
+  }
+  const auto mount =
+      std::make_shared<const Mount>(Mount{++last_id_, TRY_STATUS(mounter_.Grant(top, options))});
   change.configure.add_new_mounts(mount->id);
   change.fds.push_back(mount->tree.get());
   return change.mounts[key] = mount;

@@ -150,6 +150,12 @@ bool InsideHidden(const FileRules::Map& rules, absl::string_view path) {
 
 std::string RealPath(const std::string& path) { return Resolve(path, HostLink); }
 
+std::string ObjectAt(const std::string& path, int directory) {
+  struct stat status;
+  if (fstatat(directory, path.c_str(), &status, AT_EMPTY_PATH) != 0) return "";
+  return absl::StrCat(status.st_dev, ":", status.st_ino);
+}
+
 std::string ResolveInView(const FileRules::Map& view, absl::string_view path) {
   return Resolve(path, [&](const std::string& step) { return LinkInView(view, step); });
 }

@@ -2,6 +2,8 @@
 // nothing.
 #pragma once
 
+#include <fcntl.h>
+
 #include <set>
 #include <string>
 #include <vector>
@@ -26,6 +28,10 @@ std::map<std::string, std::vector<std::string>> PlanMasks(const FileRules::Map& 
 
 // Where `path` leads on the host.
 std::string RealPath(const std::string& path);
+
+// Names the host object at `path`, or with the empty path that of `directory`. Empty if there is
+// none.
+std::string ObjectAt(const std::string& path, int directory = AT_FDCWD);
 
 // Where `path` leads in `view`, with links followed as the guest would.
 std::string ResolveInView(const FileRules::Map& view, absl::string_view path);

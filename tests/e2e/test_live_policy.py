@@ -1,9 +1,13 @@
 """Changing the policy of a running sandbox, and system call rules."""
 
 import json
+import os
+import shutil
 import socket
+import subprocess
 
 import pytest
+from harness.process import background
 from harness.puppet import puppet, write_policy
 
 
@@ -154,3 +158,17 @@ def test_a_thousand_rules(run, work):
     policy = write_policy(work, {"filesystem": rules})
     result = run("sh", "-c", f"cat {work}/998; ls {work} | wc -l", options=["--policy", policy])
     assert result.stdout == "998500\n"
+
+
+@pytest.mark.parametrize("granted", [False, True])
+def test_the_program_keeps_its_own_file(daemon, work, granted):
+    program = shutil.copy("/bin/cat", work)
+    options = ["--name", f"keeper-{granted}", *(["--ro", work] if granted else [])]
+    command = daemon.run_command(program, options=options)
+    with background(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        for step in range(3):
+            process.stdin.write(b"x")
+            assert process.stdout.read(1) == b"x"
+            if step == 1:
+                os.unlink(program)
+            daemon.cli("policy", "set", options[1], write_policy(work, {}), check=True)

@@ -212,6 +212,7 @@ def test_a_failure_names_what_was_hidden(run, work):
     result = run("cat", work / "a b", work / "absent")
     assert f"--ro '{work}/a b'" in result.stderr
     assert f"--ro {work}/absent" not in result.stderr
+    assert run("cat", "a b", cwd=work).stderr.endswith(f"--ro {work}\n")
     assert f"--rw {work}" in run("touch", work / "new", options=["--ro", work]).stderr
 
 
