@@ -14,6 +14,10 @@ add_executable(compatibility_page tools/compatibility_page.cc)
 target_link_libraries(compatibility_page PRIVATE kvmsbx_linux kvmsbx_static_runtime)
 set_target_properties(compatibility_page PROPERTIES RUNTIME_OUTPUT_DIRECTORY tools)
 
+add_executable(cow_trial bench/cow_trial.cc)
+target_link_libraries(cow_trial PRIVATE kvmsbx_vcpu kvmsbx_static_runtime)
+set_target_properties(cow_trial PROPERTIES RUNTIME_OUTPUT_DIRECTORY bench)
+
 # What follows runs inside sandboxes, so it takes none of the product's hardening or sanitizers.
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "" LINK_OPTIONS "")
 

@@ -57,10 +57,20 @@ LeafTable* PageTables::Find(uint64_t address) {
 
 Result<LeafTable*> PageTables::FindOrAdd(uint64_t address) {
   if (LeafTable* leaf = Find(address)) return leaf;
-  const PhysAddr table = TRY(NewTable());
-  TRY(Link(2, address, table));
-  auto* live = vm_.memory().Host<uint64_t>(table);
-  return &leaves_.try_emplace(address & -kBlockBytes, live).first->second;
+  const PhysAddr table = TRY(vm_.tables().Allocate());
+  return Attach(address & -kBlockBytes, {table, vm_.memory().Host<uint64_t>(table)});
+}
+
+Result<LeafTable*> PageTables::Attach(uint64_t base, const LeafTable& leaf) {
+  tables_.push_back(leaf.table());
+  TRY(Link(2, base, leaf.table()));
+  return &leaves_.try_emplace(base, leaf).first->second;
+}
+
+LeafTable PageTables::Detach(uint64_t base) {
+  const Leaves::node_type node = leaves_.extract(base);
+  std::erase(tables_, node.mapped().table());
+  return node.mapped();
 }
 
 }  // namespace kvmsbx::vcpu

@@ -19,7 +19,9 @@ class Vm;
 // The entries for one aligned 2 MiB of addresses.
 class LeafTable {
  public:
-  explicit LeafTable(uint64_t* live) : live_(live) {}
+  LeafTable(PhysAddr table, uint64_t* live) : table_(table), live_(live) {}
+
+  PhysAddr table() const { return table_; }
 
   static size_t IndexOf(uint64_t address) { return address / kPageBytes % kPagesPerTable; }
 
@@ -54,6 +56,7 @@ class LeafTable {
   }
 
   std::array<uint64_t, kPagesPerTable> record_ = {};
+  PhysAddr table_;
   uint64_t* live_;
 };
 
@@ -75,6 +78,10 @@ class PageTables {
   uint64_t Get(uint64_t address) const;
   LeafTable* Find(uint64_t address);
   Result<LeafTable*> FindOrAdd(uint64_t address);
+
+  // A leaf table can pass from a tree that no vCPU will run on again to an empty place in another.
+  LeafTable Detach(uint64_t base);
+  Result<LeafTable*> Attach(uint64_t base, const LeafTable& leaf);
 
  private:
   explicit PageTables(Vm& vm) : vm_(vm) {}

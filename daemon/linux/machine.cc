@@ -37,6 +37,7 @@ Machine::Machine(std::unique_ptr<vcpu::Vm> vm)
     : vm_(std::move(vm)),
       frames_(vm_->memory()),
       mapped_files_(vm_->memory()),
+      leaves_(vm_->tables()),
       scheduler_(*vm_),
       mailbox_(vm_->system().common(), scheduler_) {}
 

@@ -7,6 +7,7 @@
 
 #include "base/unique_fd.h"
 #include "daemon/linux/memory/frame_pool.h"
+#include "daemon/linux/memory/leaf_cache.h"
 #include "daemon/linux/memory/mapped_file.h"
 #include "daemon/linux/task/mailbox.h"
 #include "daemon/linux/task/pause.h"
@@ -22,6 +23,7 @@ class Machine {
   vcpu::Vm& vm() const { return *vm_; }
   FramePool& frames() { return frames_; }
   MappedFiles& mapped_files() { return mapped_files_; }
+  LeafCache& leaves() { return leaves_; }
   Scheduler& scheduler() { return scheduler_; }
   Mailbox& mailbox() { return mailbox_; }
   Pause& pause() { return pause_; }
@@ -34,6 +36,7 @@ class Machine {
   const std::unique_ptr<vcpu::Vm> vm_;
   FramePool frames_;
   MappedFiles mapped_files_;
+  LeafCache leaves_;
   Scheduler scheduler_;
   Mailbox mailbox_;
   Pause pause_;

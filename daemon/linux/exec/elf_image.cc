@@ -74,6 +74,8 @@ Result<ElfImage> ElfImage::Read(std::shared_ptr<File> file, std::string& why) {
     TRY(image.Add(segment, static_cast<uint64_t>(status.st_size), why));
   }
   if (image.segments_.empty()) return Refuse(why, "the ELF file has nothing to load");
+  std::stable_sort(image.segments_.begin(), image.segments_.end(),
+                   [](const Elf64_Phdr& a, const Elf64_Phdr& b) { return a.p_vaddr < b.p_vaddr; });
   return image;
 }
 
@@ -133,23 +135,38 @@ Result<> ElfImage::MapSegment(AddressSpace& space, const Elf64_Phdr& segment,
 }
 
 Result<GuestAddr> ElfImage::Map(AddressSpace& space, GuestAddr base) const {
+  const Elf64_Phdr& first = segments_.front();
+  const GuestAddr low = PageFloor(first.p_vaddr);
+  GuestAddr high = 0;
+  uint64_t alignment = kPageSize;
+  for (const Elf64_Phdr& segment : segments_) {
+    high = std::max(high, PageCeil(segment.p_vaddr + segment.p_memsz));
+    if (std::has_single_bit(segment.p_align) && segment.p_align <= kMaxAlignment) {
+      alignment = std::max(alignment, segment.p_align);
+    }
+  }
   GuestAddr bias = 0;
   if (header_.e_type == ET_DYN) {
-    GuestAddr low = vcpu::kUserTop, high = 0;
-    uint64_t alignment = kPageSize;
-    for (const Elf64_Phdr& segment : segments_) {
-      low = std::min(low, PageFloor(segment.p_vaddr));
-      high = std::max(high, segment.p_vaddr + segment.p_memsz);
-      if (std::has_single_bit(segment.p_align) && segment.p_align <= kMaxAlignment) {
-        alignment = std::max(alignment, segment.p_align);
-      }
-    }
     const uint64_t room = high - low + alignment - kPageSize;
-    base = TRY(space.Map({.address = base, .size = room, .flags = MAP_PRIVATE}));
+    base = TRY(space.Map({.address = base, .size = room, .flags = MAP_PRIVATE | MAP_DENYWRITE}));
     TRY(space.Unmap(base, room));
     bias = (base - low + alignment - 1) & -alignment;
   }
-  for (const Elf64_Phdr& segment : segments_) TRY(MapSegment(space, segment, bias));
+  // As ld.so does, so that the pages of the whole image are looked for at once.
+  TRY(space.Map({.address = bias + low,
+                 .size = high - low,
+                 .protection = PROT_READ,
+                 .flags = MAP_PRIVATE | MAP_FIXED | MAP_DENYWRITE,
+                 .file = file_,
+                 .source = source_,
+                 .offset = PageFloor(first.p_offset)}));
+  GuestAddr mapped_end = low;
+  for (const Elf64_Phdr& segment : segments_) {
+    const GuestAddr start = PageFloor(segment.p_vaddr);
+    if (start > mapped_end) TRY(space.Unmap(bias + mapped_end, start - mapped_end));
+    TRY(MapSegment(space, segment, bias));
+    mapped_end = std::max(mapped_end, PageCeil(segment.p_vaddr + segment.p_memsz));
+  }
   return bias;
 }
 

@@ -25,7 +25,7 @@ constexpr size_t kScriptLineSize = 256, kMaxNameSize = 15;
 constexpr GuestAddr kProgramBase = 0x5555'5555'4000;
 constexpr uint64_t kInitialStack = 128 << 10;
 
-// Random offsets, as wide as Linux's.
+// Random offsets, over the same ranges as Linux's.
 struct Randomness {
   uint64_t stack, mappings, program, heap;
   std::array<char, 16> for_program;
@@ -187,7 +187,7 @@ Result<LoadedProgram> LoadProgram(Task& task, ExecRequest request, std::string& 
   space.stack_limit = stack_limit;
 
   // A program that loads itself may be a loader about to map another, so it keeps out of the way.
-  const GuestAddr base = kProgramBase + Randomness::Pages(random.program, 1024 * kGibibyte);
+  const GuestAddr base = (kProgramBase + random.program % (1024 * kGibibyte)) & -vcpu::kBlockBytes;
   const GuestAddr bias = TRY(image.Map(space, interpreter ? base : 0));
   const GuestAddr interpreter_bias = interpreter ? TRY(interpreter->Map(space, 0)) : 0;
   program.entry = interpreter ? interpreter_bias + interpreter->header().e_entry

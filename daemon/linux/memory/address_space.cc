@@ -10,6 +10,7 @@
 namespace kvmsbx {
 namespace {
 
+using page::IsPrivateWritable;
 using vcpu::kBlockBytes;
 using vcpu::kUserTop;
 using Use = FramePool::Use;
@@ -24,24 +25,15 @@ constexpr uint64_t kAnonymousAhead = 8 * kPageSize;
 constexpr uint64_t kFileAhead = uint64_t{64} << 20;
 constexpr uint64_t kProgramDataAhead = uint64_t{2} << 20;
 
-// Fork copies this much at once, as that is cheaper than the faults of sharing it would be.
-constexpr uint64_t kForkCopyBytes = uint64_t{8} << 20;
-// A larger process copies only its small mappings, such as stacks and library data.
-constexpr uint64_t kForkCopySmallBytes = uint64_t{256} << 10;
-
-// Large libraries go above the other mappings and far apart, so that the addresses that their
-// rewritten calls must jump to are free.
+// Libraries go above the other mappings, each in page tables of its own for the LeafCache, and far
+// apart, so that the addresses that their rewritten calls must jump to are free.
 constexpr uint64_t kLibraryZoneBytes = uint64_t{64} << 30;
-constexpr uint64_t kLargeLibraryBytes = uint64_t{1} << 20;
+constexpr uint64_t kLargeLibraryBytes = uint64_t{128} << 10;
 constexpr uint64_t kLibrarySpacing = uint64_t{24} << 20;
 
 constexpr char kHeapLabel[] = "[heap]";
 
 bool Fits(GuestAddr start, uint64_t size) { return size <= kUserTop && start <= kUserTop - size; }
-
-bool IsPrivateWritable(const Mapping& mapping) {
-  return !mapping.shared && (mapping.protection & PROT_WRITE) != 0;
-}
 
 Mapping Anonymous(GuestAddr start, GuestAddr end) {
   return {.start = start,
@@ -62,60 +54,6 @@ Result<std::shared_ptr<AddressSpace>> AddressSpace::Create(Machine& machine, Gue
 AddressSpace::AddressSpace(Machine& machine, std::unique_ptr<Pager> pager, MemoryMap map)
     : machine_(machine), map_(std::move(map)), pager_(std::move(pager)) {}
 
-AddressSpace::~AddressSpace() = default;
-
-Result<std::shared_ptr<AddressSpace>> AddressSpace::Fork() {
-  auto pager =
-      std::make_unique<Pager>(machine_.frames(), TRY(vcpu::PageTables::Create(machine_.vm())));
-  absl::MutexLock lock(&mutex_);
-  MemoryMap map = map_;
-  const bool small = pager_->anonymous_bytes() <= kForkCopyBytes;
-  const bool others_may_write = slot_count_ - free_slots_.size() > 1;
-  uint64_t budget = kForkCopyBytes;
-  std::vector<const Mapping*> to_copy;
-  for (const auto& [end, mapping] : map_.by_end()) {
-    if (mapping.dont_fork || mapping.locked) (void)map.Remove(mapping.start, end);
-    if (mapping.dont_fork) continue;
-    if (mapping.locked) {
-      Mapping unlocked = mapping;
-      unlocked.locked = false;
-      map.Insert(std::move(unlocked));
-    }
-    if (mapping.wipe_on_fork) continue;
-    MemoryUsage usage;
-    if (!small && IsPrivateWritable(mapping)) pager_->CountResident({mapping.start, end}, usage);
-    if (IsPrivateWritable(mapping) &&
-        usage.anonymous_bytes <= std::min(budget, kForkCopySmallBytes)) {
-      budget -= usage.anonymous_bytes;
-      to_copy.push_back(&mapping);
-    } else {
-      TRY(pager_->Fork(mapping, /*copy_now=*/false, *pager));
-    }
-  }
-  // The child must see one moment of the parent: a thread that writes meanwhile waits in a fault.
-  for (const Mapping* mapping : to_copy) {
-    if (!others_may_write) break;
-    Mapping frozen = *mapping;
-    frozen.protection = (frozen.protection | PROT_READ) & ~PROT_WRITE;
-    pager_->Protect(frozen);
-  }
-  Result<> copied;
-  for (const Mapping* mapping : to_copy) {
-    if (copied.ok()) copied = pager_->Fork(*mapping, /*copy_now=*/true, *pager);
-    if (others_may_write) pager_->Protect(*mapping);
-  }
-  TRY(copied);
-
-  auto child = std::make_shared<AddressSpace>(machine_, std::move(pager), std::move(map));
-  child->layout_ = layout_;
-  child->stack_limit = stack_limit.load();
-  absl::MutexLock child_lock(&child->mutex_);
-  child->heap_end_ = heap_end_;
-  child->call_sites_ = call_sites_;
-  child->may_rewrite_ = may_rewrite_;
-  return child;
-}
-
 Result<Mapping> AddressSpace::Describe(MapRequest& request) {
   Mapping mapping = {.protection = request.protection & kAllRights,
                      .max_protection = kAllRights,
@@ -129,6 +67,8 @@ Result<Mapping> AddressSpace::Describe(MapRequest& request) {
   if (mapping.grows_down && (mapping.shared || source.host_fd >= 0)) return Errno{EINVAL};
   if (source.host_fd < 0) {
     if (!mapping.shared) return mapping;
+    if (mapping.file && !source.writable) mapping.max_protection &= ~PROT_WRITE;
+    if ((mapping.protection & ~mapping.max_protection) != 0) return Errno{EACCES};
     mapping.backing = TRY(machine_.mapped_files().CreateZeros(request.size));
     mapping.host_fd = mapping.backing->own_fd();
     return mapping;
@@ -163,6 +103,7 @@ Result<GuestAddr> AddressSpace::Place(GuestAddr hint, uint64_t size, int flags) 
   if ((flags & MAP_DENYWRITE) != 0 && size >= kLargeLibraryBytes) {
     gap = map_.FindGapIn({map_.zone_end(), map_.zone_end() + kLibraryZoneBytes},
                          size + kLibrarySpacing);
+    if (gap) gap = (*gap + kBlockBytes - 1) & -kBlockBytes;
   }
   if ((flags & MAP_32BIT) != 0) {
     gap = map_.FindGapIn(kLow32Bits, size);
@@ -185,7 +126,7 @@ void AddressSpace::FillAhead(const Mapping& mapping, int flags) {
       (void)pager_->Fill(mapping, first(kProgramDataAhead), Access::kWrite, Use::kLikely);
     }
     (void)pager_->Fill(mapping, first(kFileAhead), Access::kRead, Use::kMaybe);
-  } else if (IsPrivateWritable(mapping)) {
+  } else if (IsPrivateWritable(mapping) && mapping.size() <= kFileAhead) {
     Pager::Range range =
         first(mapping.size() <= 2 * kAnonymousAhead ? mapping.size() : kAnonymousAhead);
     if ((flags & (MAP_STACK | MAP_GROWSDOWN)) != 0)
@@ -216,7 +157,22 @@ Result<GuestAddr> AddressSpace::Map(MapRequest request) {
   mapping.start = TRY(Place(PageFloor(request.address), request.size, request.flags));
   mapping.end = mapping.start + request.size;
   mapping.is_stack = (request.flags & MAP_STACK) != 0;
-  replaced = Remove(mapping.start, mapping.end);
+  const Mapping* old = map_.Find(mapping.start);
+  // A loader maps a whole library, and then each segment again with its own protection.
+  if (mapping.backing && old != nullptr && old->backing == mapping.backing && !old->revoked &&
+      old->shared == mapping.shared && old->end >= mapping.end &&
+      old->OffsetOf(mapping.start) == mapping.offset) {
+    call_sites_.Evict(mapping.start, mapping.end, map_, *pager_);
+    replaced = map_.Remove(mapping.start, mapping.end);
+    pager_->Release({mapping.start, mapping.end}, /*keep_file_pages=*/true);
+    pager_->Protect(mapping);
+  } else {
+    replaced = Remove(mapping.start, mapping.end);
+    if (mapping.backing && !mapping.shared && mapping.protection == PROT_READ &&
+        (request.flags & MAP_DENYWRITE) != 0) {
+      InheritLeaves(mapping);
+    }
+  }
   map_.Insert(mapping);
   FillAhead(mapping, request.flags);
   return mapping.start;
@@ -349,6 +305,25 @@ Result<GuestAddr> AddressSpace::Remap(GuestRange old, uint64_t new_size, int fla
   if ((flags & MREMAP_DONTUNMAP) == 0) vacated = Remove(old.address, std::min(old_end, kUserTop));
   map_.Insert(moved);
   return moved.start;
+}
+
+Result<> AddressSpace::ChangeOffset(GuestRange range, uint64_t offset) {
+  std::vector<Mapping> replaced;
+  absl::MutexLock lock(&mutex_);
+  const GuestAddr end = range.address + range.size;
+  const std::vector<Mapping> parts = map_.Slice(range.address, end);
+  if (map_.full() || map_.MappedUpTo(range.address, end) != end) return Errno{EINVAL};
+  Mapping changed = parts.front();
+  for (const Mapping& part : parts) {
+    if (!part.shared || part.backing != changed.backing || part.protection != changed.protection) {
+      return Errno{EINVAL};
+    }
+  }
+  changed.end = end;
+  changed.offset = offset;
+  replaced = Remove(range.address, end);
+  map_.Insert(std::move(changed));
+  return {};
 }
 
 GuestAddr AddressSpace::SetHeapEnd(GuestAddr end) {

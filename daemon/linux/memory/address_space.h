@@ -1,6 +1,7 @@
 // The memory of one guest process: its mappings, and the pages that back them.
 //
-// address_space.cc changes the map; address_space_access.cc reads and writes through it.
+// address_space.cc changes the map, address_space_access.cc reads and writes through it, and
+// address_space_fork.cc has what passes from one process to another.
 #pragma once
 
 #include <absl/functional/function_ref.h>
@@ -60,6 +61,8 @@ class AddressSpace final : public GuestMemory {
   Result<> Unmap(GuestAddr start, uint64_t size);
   Result<> Protect(GuestAddr start, uint64_t size, int protection);
   Result<GuestAddr> Remap(GuestRange old, uint64_t new_size, int flags, GuestAddr target);
+  // Makes part of a shared mapping show another part of its file.
+  Result<> ChangeOffset(GuestRange range, uint64_t offset);
   // Changes attributes that do not affect pages. Like those below, ENOMEM if the range has a hole.
   Result<> Change(GuestRange range, absl::FunctionRef<Result<>(Mapping&)> change);
   Result<> Discard(GuestRange range, bool even_if_locked);
@@ -110,6 +113,8 @@ class AddressSpace final : public GuestMemory {
   Result<Mapping> Describe(MapRequest& request);
   Result<GuestAddr> Place(GuestAddr hint, uint64_t size, int flags)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Code pages may be executable a little before the loader asks for that.
+  void InheritLeaves(const Mapping& mapping) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FillAhead(const Mapping& mapping, int flags) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The caller drops what it returns after the lock, since closing a file takes other locks.
   [[nodiscard]] std::vector<Mapping> Remove(GuestAddr start, GuestAddr end)

@@ -120,6 +120,7 @@ Result<FutexKey> AddressSpace::KeyOf(GuestPtr<uint32_t> word, bool process_priva
   if (word.address() % sizeof(uint32_t) != 0) return Errno{EINVAL};
   if (word.address() >= vcpu::kCanonicalTop) return Errno{EFAULT};
   if (!process_private) {
+    TRY(LoadWord(word));
     absl::ReaderMutexLock lock(&mutex_);
     const Mapping* mapping = map_.Find(word.address());
     if (mapping == nullptr || mapping->protection == PROT_NONE) return Errno{EFAULT};

@@ -10,7 +10,6 @@ namespace {
 
 constexpr size_t kMaxKept = 128;
 
-// Keeping a file that the guest can delete would keep its space in use.
 bool OnReadOnlyMount(int fd) {
   struct statfs status;
   return fstatfs(fd, &status) == 0 && (status.f_flags & ST_RDONLY) != 0;
@@ -46,7 +45,8 @@ Result<std::shared_ptr<MappedFile>> MappedFiles::Open(int fd, bool writable) {
   auto file = std::make_shared<MappedFile>(memory_, status.st_dev, status.st_ino, writable);
   TRY(file->Frame(fd, 0));  // The host says now whether the file can be mapped so.
   entry = file;
-  if (OnReadOnlyMount(fd)) kept_.push_back(file);
+  file->on_read_only_mount_ = OnReadOnlyMount(fd);
+  if (file->on_read_only_mount_) kept_.push_back(file);
   if (kept_.size() > kMaxKept) kept_.pop_front();
   return file;
 }

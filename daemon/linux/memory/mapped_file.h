@@ -25,6 +25,8 @@ class MappedFile {
   dev_t device() const { return device_; }
   ino_t inode() const { return inode_; }
   bool writable() const { return writable_; }
+  // Such a file is worth keeping ready, and the guest cannot delete it to get its space back.
+  bool on_read_only_mount() const { return on_read_only_mount_; }
   // Only memory that is no file of the guest's has an fd of its own.
   int own_fd() const { return own_fd_.get(); }
 
@@ -38,6 +40,7 @@ class MappedFile {
   const dev_t device_;
   const ino_t inode_;
   const bool writable_;
+  bool on_read_only_mount_ = false;
   UniqueFd own_fd_;
   absl::Mutex mutex_;
   absl::flat_hash_map<uint64_t, vcpu::PhysAddr> windows_ ABSL_GUARDED_BY(mutex_);

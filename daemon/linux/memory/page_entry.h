@@ -20,6 +20,10 @@ inline constexpr uint64_t kShared = 1 << 10;
 inline vcpu::PhysAddr FrameOf(uint64_t entry) { return entry & pte::kAddress; }
 inline bool IsOwn(uint64_t entry) { return (entry & (kAnonymous | kShared)) == kAnonymous; }
 
+inline bool IsPrivateWritable(const Mapping& mapping) {
+  return !mapping.shared && (mapping.protection & PROT_WRITE) != 0;
+}
+
 inline bool Allows(uint64_t entry, Access access) {
   if ((entry & pte::kPresent) == 0) return false;
   if (access == Access::kWrite) return (entry & pte::kWritable) != 0;

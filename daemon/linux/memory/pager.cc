@@ -233,9 +233,37 @@ Result<> Pager::Poke(const Mapping& mapping, GuestAddr address, std::span<const 
   return {};
 }
 
-void Pager::Release(Range range) {
+std::vector<GuestAddr> Pager::LeafBases() const {
+  std::vector<GuestAddr> bases;
+  for (const auto& [base, leaf] : tables_->leaves()) bases.push_back(base);
+  return bases;
+}
+
+LeafTable Pager::GiveUpLeaf(GuestAddr base) {
+  Release(TableAround(base), /*keep_file_pages=*/true);
+  return tables_->Detach(base);
+}
+
+void Pager::AdoptLeaf(GuestAddr base, LeafCache& cache, const LeafCache::Key& key,
+                      absl::FunctionRef<bool(GuestAddr, uint64_t)> fit) {
+  std::optional<LeafTable> leaf = tables_->Find(base) == nullptr ? cache.Take(key) : std::nullopt;
+  if (!leaf) return;
+  {
+    Shootdown shootdown(pool_);
+    for (size_t index = 0; index < kPagesPerTable; ++index) {
+      const uint64_t entry = leaf->Get(index);
+      if (entry != 0 && !fit(base + index * kPageSize, entry)) {
+        shootdown.Forget(entry, leaf->Replace(index, 0));
+      }
+    }
+  }
+  (void)tables_->Attach(base, *leaf);
+}
+
+void Pager::Release(Range range, bool keep_file_pages) {
   Shootdown shootdown(pool_);
   ForEachPage(range, [&](LeafTable& leaf, size_t index, GuestAddr, uint64_t entry) {
+    if (keep_file_pages && (entry & page::kAnonymous) == 0) return;
     shootdown.Release(entry, leaf.Replace(index, 0));
     if ((entry & page::kAnonymous) != 0) --anonymous_pages_;
   });
@@ -288,7 +316,10 @@ Result<> Pager::Fork(const Mapping& mapping, bool copy_now, Pager& child) {
     std::vector<PhysAddr> shared;
     ForEachPage(Overlap({mapping.start, mapping.end}, TableAround(next->first)),
                 [&](LeafTable& leaf, size_t index, GuestAddr, uint64_t entry) {
-                  if ((entry & page::kAnonymous) == 0) return childs.Set(index, entry);
+                  if ((entry & page::kAnonymous) == 0) {
+                    if (childs.Get(index) == 0) childs.Set(index, entry);
+                    return;
+                  }
                   if (copy_now) {
                     indices.push_back(index);
                     copies.push_back(entry | page::kShared);

@@ -4,10 +4,13 @@
 // grows with the evidence that the memory around it is used.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <memory>
 
 #include "daemon/linux/memory/frame_pool.h"
 #include "daemon/linux/memory/guest_memory.h"
+#include "daemon/linux/memory/leaf_cache.h"
 #include "daemon/linux/memory/mapping.h"
 #include "daemon/linux/memory/range_set.h"
 #include "vcpu/page_tables.h"
@@ -41,13 +44,20 @@ class Pager {
   Range FaultWindow(const Mapping& mapping, GuestAddr address, Access access) const;
   // Makes `access` work in `range`, as far as the file goes. The mapping must allow it.
   Result<> Fill(const Mapping& mapping, Range range, Access access, FramePool::Use use);
-  void Release(Range range);
+  void Release(Range range, bool keep_file_pages = false);
   // Gives the pages the rights that `mapping` now has.
   void Protect(const Mapping& mapping);
   // Moves the pages of `from` to the same offsets in `to`, which has none.
   Result<> Move(Range from, const Mapping& to);
   // Gives `child` the pages of `mapping`: copies now, or shares them until one side writes.
   Result<> Fork(const Mapping& mapping, bool copy_now, Pager& child);
+
+  std::vector<GuestAddr> LeafBases() const;
+  // For a process that has ended: a leaf table, with only its file pages left in it.
+  vcpu::LeafTable GiveUpLeaf(GuestAddr base);
+  // If there is no table at `base` and the cache has one, links it in with the entries that `fit`.
+  void AdoptLeaf(GuestAddr base, LeafCache& cache, const LeafCache::Key& key,
+                 absl::FunctionRef<bool(GuestAddr, uint64_t)> fit);
 
  private:
   // Calls `visit(leaf, index, address, entry)` for each entry in the range that has a frame.

@@ -125,6 +125,13 @@ Result<GuestAddr> Mremap(Task& task, GuestAddr address, uint64_t old_size, uint6
   return task.space().Remap(old, new_size, flags, target);
 }
 
+Result<> RemapFilePages(Task& task, GuestAddr address, uint64_t size, int protection,
+                        uint64_t page) {
+  const GuestRange range = TRY(PageRange(PageFloor(address), PageFloor(size), EINVAL));
+  if (protection != 0 || range.size == 0 || page > INT64_MAX / kPageSize) return Errno{EINVAL};
+  return task.space().ChangeOffset(range, page * kPageSize);
+}
+
 Result<GuestAddr> Brk(Task& task, GuestAddr end) {
   const GuestAddr now = task.space().SetHeapEnd(0);
   if (end > now &&
@@ -302,7 +309,7 @@ const SyscallFamily kFamily(
         SYSCALL(munlock, Munlock),
         SYSCALL(mlockall, Mlockall).Partial(kNotPinned),
         SYSCALL(munlockall, Munlockall),
-        REFUSED(remap_file_pages, ENOSYS, "Linux has deprecated it; mmap does the same"),
+        SYSCALL(remap_file_pages, RemapFilePages),
         REFUSED(process_madvise, ENOSYS, "the host manages the sandbox's memory"),
         REFUSED(process_mrelease, ENOSYS, "a killed process frees its memory at once"),
     });
