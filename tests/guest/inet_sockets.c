@@ -55,6 +55,11 @@ static void connecting(int family) {
   CHECK(epoll_wait(epoll, &event, 1, -1) == 1 && event.data.u32 == 7, "epoll set before listen");
   MUST(connect(socket(family, SOCK_STREAM, 0), &at.any, sizeof at) == 0);
   CHECK(epoll_wait(epoll, &event, 1, -1) == 1, "each connection is an edge");
+  event.events = EPOLLIN | EPOLLEXCLUSIVE;
+  MUST(close(epoll) == 0 && (epoll = epoll_create1(0)) >= 0);
+  CHECK(
+      epoll_ctl(epoll, EPOLL_CTL_ADD, server, &event) == 0 && epoll_wait(epoll, &event, 1, 0) == 1,
+      "EPOLLEXCLUSIVE");
   CHECK(FAILS(read(server, big, 1), ENOTCONN), "a listener has no bytes");
   MUST(shutdown(server, SHUT_RD) == 0);
   CHECK(FAILS(accept(server, NULL, NULL), EINVAL), "shutdown ends listening");

@@ -23,8 +23,17 @@ struct Registration {
     epoll_event host_event = event;
     host_event.events &= (file.PollMask() | kModes) & ~EPOLLWAKEUP;
     const int fd = duplicate.valid() ? duplicate.get() : file.host_fd();
-    TRY(HostResult(epoll_ctl(epoll->host_fd(), operation, fd, &host_event)));
-    return {};
+    const Result<int> told = HostResult(epoll_ctl(epoll->host_fd(), operation, fd, &host_event));
+    // A listener's host object is an epoll, on which no wait can be exclusive. Waking all is
+    // allowed.
+    constexpr uint32_t kExclusiveEvents = EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLET;
+    if (!told.Is(EINVAL) || operation != EPOLL_CTL_ADD ||
+        (host_event.events & ~kExclusiveEvents) != EPOLLEXCLUSIVE ||
+        dynamic_cast<const Epoll*>(&file) != nullptr) {
+      return told.error();
+    }
+    host_event.events &= kExclusiveEvents;
+    return HostResult(epoll_ctl(epoll->host_fd(), operation, fd, &host_event)).error();
   }
 };
 

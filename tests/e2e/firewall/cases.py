@@ -124,6 +124,18 @@ def test_only_allowed_names_resolve(guest, port):
     assert ask("getaddrinfo('api.example.com', 1, AF_INET, 0, 0, AI_ADDRCONFIG)[0][4][0]") == PUBLIC
 
 
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        ["getent", "ahostsv4", "api.example.com"],
+        ["node", "-e", "dns.promises.resolve4('api.example.com').then(console.log)"],
+    ],
+    ids=lambda lookup: lookup[0],
+)
+def test_other_resolvers(run, lookup):
+    assert PUBLIC in run(*lookup, options=["--connect", "api.example.com:443"], check=True).stdout
+
+
 def test_a_failed_run_names_the_missing_rule(run, port):
     for host in (PUBLIC, "api.example.com"):
         result = run("bash", "-c", f"exec 3</dev/tcp/{host}/{port}")
