@@ -1,5 +1,6 @@
 /* Modes, times, directory reading, inotify, seals and epoll's view of duplicated descriptors. */
 #include <dirent.h>
+#include <netinet/in.h>
 #include <sys/epoll.h>
 #include <sys/inotify.h>
 
@@ -68,5 +69,14 @@ int main(void) {
         "a duplicate has its own registration");
   CHECK(close(p[0]) == 0 && epoll_wait(epoll, events, 4, 0) == 2, "which outlives its number");
   CHECK(close(twin) == 0 && epoll_wait(epoll, events, 4, 0) == 0, "but not the file");
+  int listener = socket(AF_INET, SOCK_STREAM, 0);
+  struct sockaddr_in loopback = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  MUST(bind(listener, (struct sockaddr*)&loopback, sizeof loopback) == 0 &&
+       listen(listener, 1) == 0);
+  struct epoll_event exclusive = {.events = EPOLLIN | EPOLLEXCLUSIVE};
+  CHECK(epoll_ctl(epoll, EPOLL_CTL_ADD, listener, &exclusive) == 0 &&
+            FAILS(epoll_ctl(epoll, EPOLL_CTL_MOD, listener, &wanted), EINVAL) &&
+            FAILS(epoll_ctl(epoll, EPOLL_CTL_ADD, epoll_create1(0), &exclusive), EINVAL),
+        "EPOLLEXCLUSIVE is for adding, and not for an epoll");
   return leave_scratch();
 }

@@ -19,9 +19,11 @@ struct Registration {
   UniqueFd duplicate;
 
   Result<> Tell(int operation, const File& file) const {
-    constexpr uint32_t kModes = EPOLLET | EPOLLONESHOT | EPOLLEXCLUSIVE;
+    constexpr uint32_t kModes = EPOLLET | EPOLLONESHOT;
     epoll_event host_event = event;
-    host_event.events &= (file.PollMask() | kModes) & ~EPOLLWAKEUP;
+    // Tasks wait by polling the host's epoll, which EPOLLEXCLUSIVE does not affect. And the host
+    // would refuse it for a socket whose readiness is itself an epoll.
+    host_event.events &= (file.PollMask() | kModes) & ~(EPOLLWAKEUP | EPOLLEXCLUSIVE);
     const int fd = duplicate.valid() ? duplicate.get() : file.host_fd();
     const Result<int> told = HostResult(epoll_ctl(epoll->host_fd(), operation, fd, &host_event));
     // A listener's host object is an epoll, on which no wait can be exclusive. Waking all is
@@ -57,6 +59,13 @@ Epoll::~Epoll() {
 Result<> Epoll::Control(int operation, int fd, File& file, epoll_event event) {
   if (file.host_fd() < 0) return Errno{EPERM};
   if (&file == this) return Errno{EINVAL};
+  constexpr uint32_t kWithExclusive =
+      EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLWAKEUP | EPOLLET | EPOLLEXCLUSIVE;
+  if ((event.events & EPOLLEXCLUSIVE) != 0 &&
+      (operation != EPOLL_CTL_ADD || dynamic_cast<Epoll*>(&file) ||
+       (event.events & ~kWithExclusive) != 0)) {
+    return Errno{EINVAL};
+  }
   FileHooks::Set(file, FileHooks::kEpoll);
   absl::MutexLock lock(&registrations_mutex);
   std::vector<Registration>& list = registrations[&file];
@@ -66,6 +75,8 @@ Result<> Epoll::Control(int operation, int fd, File& file, epoll_event event) {
   Registration wanted = {.epoll = this, .guest_fd = fd, .event = event};
 
   if (found != list.end()) {
+    if (operation == EPOLL_CTL_MOD && (found->event.events & EPOLLEXCLUSIVE) != 0)
+      return Errno{EINVAL};
     std::swap(found->event, wanted.event);
     const Result<> told = found->Tell(operation, file);
     if (!told.ok()) found->event = wanted.event;

@@ -233,7 +233,7 @@ const SyscallFamily kFamily(
         SYSCALL(pselect6, Pselect),
         SYSCALL(epoll_create, EpollCreate),
         SYSCALL(epoll_create1, EpollCreate1),
-        SYSCALL(epoll_ctl, EpollCtl),
+        SYSCALL(epoll_ctl, EpollCtl).Partial("EPOLLEXCLUSIVE wakes every waiter"),
         SYSCALL(epoll_wait, EpollWait),
         SYSCALL(epoll_pwait, EpollPwait),
         SYSCALL(epoll_pwait2, EpollPwait2),
