@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import BUILD, TESTS
+from harness import BUILD, SLOWDOWN, TESTS
 
 NAMES = sorted(source.stem for source in (TESTS / "guest").glob("*.c"))
 
@@ -11,4 +11,5 @@ pytestmark = pytest.mark.rig
 
 @pytest.mark.parametrize("name", NAMES)
 def test_guest(same, name):
-    assert same(BUILD / "tests/guest" / name).stdout.startswith("ok ")
+    env = {"KVMSBX_TEST_SLOWDOWN": str(SLOWDOWN)}
+    assert same(BUILD / "tests/guest" / name, env=env).stdout.startswith("ok ")

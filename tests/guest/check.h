@@ -27,7 +27,10 @@ static inline int exits_with(pid_t pid, int code) {
   int st;
   return waitpid(pid, &st, 0) == pid && st == code << 8;
 }
-static void arm_deadline(void) { alarm(20); }
+static void arm_deadline(void) {
+  const char* slowdown = getenv("KVMSBX_TEST_SLOWDOWN");
+  alarm(20 * (slowdown ? atoi(slowdown) : 1));
+}
 __attribute__((constructor)) static void check_init(void) {
   arm_deadline();
   pthread_atfork(NULL, NULL, arm_deadline);
