@@ -6,6 +6,12 @@
 
 namespace kvmsbx {
 
+inline bool SameFile(int a, int b) {
+  struct stat first, second;
+  return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
 class OutputFile {
  public:
   // With an empty path, writing does nothing.
@@ -20,6 +26,11 @@ class OutputFile {
 
   absl::Status Write(absl::string_view text) const {
     if (!fd_.valid()) return absl::OkStatus();
+    // As /dev/stdout, it follows the program's output.
+    for (const int own : {STDOUT_FILENO, STDERR_FILENO}) {
+      if (!SameFile(fd_.get(), own)) continue;
+      return WriteAll(own, text) ? absl::OkStatus() : ErrnoStatus(path_);
+    }
     // A pipe or a terminal cannot be emptied, and need not be.
     const bool emptied = ftruncate(fd_.get(), 0) == 0 || errno == EINVAL;
     return emptied && WriteAll(fd_.get(), text) ? absl::OkStatus() : ErrnoStatus(path_);

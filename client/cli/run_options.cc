@@ -3,6 +3,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
+#include "client/cli/output_file.h"
 #include "client/cli/terminal.h"
 #include "policy/mistake.h"
 #include "policy/policy.h"
@@ -14,12 +15,6 @@ namespace {
 absl::Status For(const char* option, const absl::Status& status) {
   if (status.ok()) return status;
   return absl::InvalidArgumentError(absl::StrCat(option, ": ", status.message()));
-}
-
-bool SameFile(int a, int b) {
-  struct stat first, second;
-  return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
 }
 
 // PATH[:AT]. A path that exists with its colon is taken whole.

@@ -56,9 +56,10 @@ absl::Status Run(Daemon& daemon, Context& context, const v1::RunRequest& request
   const auto exit = relay.Run(sandbox->supervisor->owner(), request.input(),
                               InputOf<v1::RunRequest>(context.call));
   if (exit.ok()) sandbox->supervisor->AwaitEnd();
-  // The name is free by the time that the client hears of the end.
-  daemon.registry.Remove(*sandbox);
+  // The name is free by the time that the client hears of the end, but the teardown comes after.
+  daemon.registry.Forget(*sandbox);
   Conclude(context.call, exit);
+  sandbox->supervisor->Dismiss();
   return exit.status();
 }
 

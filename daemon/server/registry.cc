@@ -100,19 +100,21 @@ std::vector<std::shared_ptr<Sandbox>> Registry::All() const {
   return all;
 }
 
-void Registry::Remove(const Sandbox& sandbox) {
+void Registry::Forget(const Sandbox& sandbox) {
   sandbox.supervisor->Kill();
-  {
-    const absl::MutexLock lock(&mutex_);
-    const auto found = sandboxes_.find(sandbox.name);
-    if (found == sandboxes_.end() || found->second.get() != &sandbox) return;
-    sandboxes_.erase(found);
-    v1::Event event;
-    event.set_kind(v1::Event::KIND_REMOVED);
-    event.set_unix_time_us(absl::ToUnixMicros(absl::Now()));
-    event.set_sandbox(sandbox.name);
-    events_.Publish(std::move(event));
-  }
+  const absl::MutexLock lock(&mutex_);
+  const auto found = sandboxes_.find(sandbox.name);
+  if (found == sandboxes_.end() || found->second.get() != &sandbox) return;
+  sandboxes_.erase(found);
+  v1::Event event;
+  event.set_kind(v1::Event::KIND_REMOVED);
+  event.set_unix_time_us(absl::ToUnixMicros(absl::Now()));
+  event.set_sandbox(sandbox.name);
+  events_.Publish(std::move(event));
+}
+
+void Registry::Remove(const Sandbox& sandbox) {
+  Forget(sandbox);
   sandbox.supervisor->Dismiss();
 }
 

@@ -51,7 +51,9 @@ class Registry {
   absl::StatusOr<std::shared_ptr<Sandbox>> Find(const std::string& name) const;
   std::vector<std::shared_ptr<Sandbox>> All() const;
 
-  // Kills the sandbox if need be, frees its name and dismisses its supervisor.
+  // Kills the sandbox if need be, and frees its name.
+  void Forget(const Sandbox& sandbox);
+  // Also dismisses its supervisor.
   void Remove(const Sandbox& sandbox);
 
   // Removes all, and starts no more.

@@ -7,6 +7,11 @@
 #include "daemon/server/log.h"
 
 namespace kvmsbx {
+namespace {
+
+constexpr absl::Duration kHeadStart = absl::Milliseconds(20);
+
+}  // namespace
 
 std::string RandomName() { return absl::StrCat(absl::Hex(arc4random(), absl::kZeroPad8)); }
 
@@ -36,6 +41,8 @@ absl::StatusOr<std::shared_ptr<Supervisor>> WarmPool::Launch() const {
 void WarmPool::Refill() {
   for (;;) {
     mutex_.LockWhen(absl::Condition(this, &WarmPool::HasWork));
+    // Warming up takes a core, which the program that has just started could use.
+    mutex_.AwaitWithTimeout(absl::Condition(this, &WarmPool::HasUrgentWork), kHeadStart);
     const bool closed = closed_;
     mutex_.Unlock();
     if (closed) return;

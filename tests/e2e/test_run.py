@@ -197,6 +197,13 @@ def test_report(run, work):
     assert [(d["kind"], d["subject"]) for d in found["denials"]] == [("read", str(report))]
 
 
+def test_a_report_on_stdout_follows_the_output(run, work):
+    with open(work / "all", "w") as file:
+        run("echo", "first", options=["--report", "/dev/stdout"], stdout=file)
+    first, report = (work / "all").read_text().splitlines()
+    assert (first, json.loads(report)["code"]) == ("first", 0)
+
+
 def test_the_path_hint_names_a_grant_that_works(run, work):
     tools = work / "my env/bin"
     tools.mkdir(parents=True)
