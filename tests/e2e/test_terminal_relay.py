@@ -41,11 +41,13 @@ def test_a_printing_orphan_does_not_keep_it_open(run):
 
 
 def test_a_resize_reaches_the_program(daemon):
-    script = "trap 'stty size; exit' WINCH; stty size; while :; do sleep 0.05; done"
+    script = "trap 'stty size; exit 0' WINCH; stty size; while :; do sleep 0.05; done"
     with terminal(daemon.run_command("sh", "-c", script, options=["-t"])) as screen:
         screen.expect("24 80")
         screen.setwinsize(31, 97)
         screen.expect("31 97")
+        screen.expect(pexpect.EOF)
+        assert screen.wait() == 0
 
 
 def test_exec_gets_a_terminal_of_its_own(daemon):

@@ -31,12 +31,15 @@ static void lead_session(void) {
   CHECK(setpgid(child, me) == 0 && FAILS(kill(-child, 0), ESRCH), "an empty group is gone");
   MUST(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
 
+  /* Linux may let a vfork's parent go a moment before it counts the child as having executed. */
+  char sig;
+  MUST(pipe2(report, O_CLOEXEC) == 0);
   child = vfork();
   if (child == 0) _exit(execl("/bin/sleep", "sleep", "10", (char*)NULL));
+  MUST(close(report[1]) == 0 && read(report[0], &sig, 1) == 0);
   CHECK(FAILS(setpgid(child, 0), EACCES), "a child that has executed cannot be moved");
   MUST(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
 
-  char sig;
   MUST(pipe(report) == 0);
   child = fork();
   if (child == 0) leave_stopped_child();
