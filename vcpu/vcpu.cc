@@ -126,7 +126,9 @@ absl::Status Vcpu::SetUp() {
   const kvm_device_attr counter_offset = {.group = KVM_VCPU_TSC_CTRL,
                                           .attr = KVM_VCPU_TSC_OFFSET,
                                           .addr = reinterpret_cast<uintptr_t>(&offset)};
-  shares_host_counter_ = ioctl(fd, KVM_SET_DEVICE_ATTR, &counter_offset) == 0;
+  // Where the host's counter is unstable, KVM moves the offset whenever it loads the vCPU.
+  shares_host_counter_ = ioctl(fd, KVM_SET_DEVICE_ATTR, &counter_offset) == 0 &&
+                         ioctl(fd, KVM_GET_DEVICE_ATTR, &counter_offset) == 0 && offset == 0;
   return absl::OkStatus();
 }
 
