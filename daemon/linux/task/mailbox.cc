@@ -14,8 +14,9 @@ namespace {
 using vcpu::CallState;
 
 constexpr Nanos kFinishWait = 300 * kMicrosecond;
-// Calls that are more exits apart than this are not worth spinning for.
-constexpr uint64_t kIdleExits = 8;
+// Each call served earns the time of the exit that it saved, to be spent waiting for more. These
+// are how many such times the thread starts with, and may hold.
+constexpr uint64_t kFirstCredit = 8, kMostCredit = 64;
 constexpr Nanos kMeterSpan = 2 * kMillisecond;
 constexpr Nanos kYieldEvery = 10 * kMicrosecond;
 // A pause this long in the spin means that something else wanted the processor.
@@ -32,7 +33,6 @@ void Mailbox::Enable(uint64_t exit_cycles) {
   processors_ = CPU_COUNT(&HostCpus());
   if (processors_ < 2) return;
   exit_cycles_ = exit_cycles;
-  idle_cycles_ = kIdleExits * exit_cycles;
   common_.claim_ticks = exit_cycles / 2;
   common_.finish_ticks = ToCycles(kFinishWait);
   common_.futex_ticks = 2 * exit_cycles;
@@ -87,7 +87,7 @@ void Mailbox::Review(uint64_t now, uint64_t calls) {
 }
 
 void Mailbox::NoteExit(uint64_t gap) {
-  if (thread_ == 0 || wanted_ != 0 || gap > idle_cycles_) return;
+  if (thread_ == 0 || wanted_ != 0 || gap > kFirstCredit * exit_cycles_) return;
   const uint64_t now = Cycles();
   if (now < rest_until_) return;
   Review(now, 1);
@@ -122,11 +122,15 @@ uint64_t Mailbox::Sweep() {
 
 Mailbox::Ending Mailbox::Spin(uint64_t& served) {
   const uint64_t yield_every = ToCycles(kYieldEvery), displaced = ToCycles(kDisplaced);
-  uint64_t last_call = Cycles(), last_look = last_call, reviewed = 0;
+  uint64_t last_look = Cycles(), credit_end = last_look + kFirstCredit * exit_cycles_, reviewed = 0;
   for (unsigned spins = 1;; ++spins) {
     const uint64_t count = Sweep();
     served += count;
-    if (count > 0) last_call = last_look = Cycles();
+    if (count > 0) {
+      last_look = Cycles();
+      credit_end = std::min(std::max(credit_end, last_look) + count * exit_cycles_,
+                            last_look + kMostCredit * exit_cycles_);
+    }
     if (spins % 32 != 0) continue;
     uint64_t now = Cycles();
     Review(now, served - std::exchange(reviewed, served));
@@ -135,7 +139,7 @@ Mailbox::Ending Mailbox::Spin(uint64_t& served) {
     sched_yield();
     now = Cycles();
     if (now - std::exchange(last_look, now) > displaced) return Ending::kDisplaced;
-    if (now - last_call > idle_cycles_) return Ending::kIdle;
+    if (now > credit_end) return Ending::kIdle;
   }
 }
 

@@ -63,7 +63,6 @@ class Mailbox {
   bool enabled_ = false;
   int processors_ = 0;
   uint64_t exit_cycles_ = 0;
-  uint64_t idle_cycles_ = 0;
   std::array<Line, vcpu::kMaxProcessors> lines_;
   std::array<std::atomic<uint64_t>, vcpu::kMaxProcessors / 64> open_lines_ = {};
 
