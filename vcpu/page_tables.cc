@@ -1,5 +1,7 @@
 #include "vcpu/page_tables.h"
 
+#include <algorithm>
+
 #include "vcpu/vm.h"
 
 namespace kvmsbx::vcpu {
@@ -43,6 +45,42 @@ Result<> PageTables::Link(int level, uint64_t address, PhysAddr child) {
   __atomic_store_n(&entries[(address >> ShiftOf(level)) % kPagesPerTable], child | kLinkBits,
                    __ATOMIC_RELEASE);
   return {};
+}
+
+void PageTables::Unlink(int level, uint64_t address) {
+  auto* entries = vm_.memory().Host<uint64_t>(*Directory(level, address));
+  __atomic_store_n(&entries[(address >> ShiftOf(level)) % kPagesPerTable], 0, __ATOMIC_RELEASE);
+}
+
+void PageTables::DropEmptyTables() {
+  if (tables_.size() < next_review_) return;
+  std::vector<PhysAddr> dropped;
+  std::erase_if(leaves_, [&](const auto& entry) {
+    if (!entry.second.empty()) return false;
+    Unlink(2, entry.first);
+    dropped.push_back(entry.second.table());
+    return true;
+  });
+  // Lower levels come first, so each is unlinked while its parent is still there.
+  for (auto next = directories_.begin(); next != directories_.end();) {
+    const auto [level, number] = next->first;
+    const uint64_t start = number << ShiftOf(level + 1), end = (number + 1) << ShiftOf(level + 1);
+    if (end > kUserTop || leaves_.lower_bound(start) != leaves_.lower_bound(end)) {
+      ++next;
+      continue;
+    }
+    Unlink(level + 1, start);
+    dropped.push_back(next->second);
+    next = directories_.erase(next);
+  }
+  std::sort(dropped.begin(), dropped.end());
+  std::erase_if(tables_, [&](PhysAddr table) {
+    return std::binary_search(dropped.begin(), dropped.end(), table);
+  });
+  next_review_ = std::max(next_review_, 2 * tables_.size());
+  if (dropped.empty()) return;
+  vm_.memory().InvalidateAll();
+  vm_.tables().Retire(dropped);
 }
 
 uint64_t PageTables::Get(uint64_t address) const {

@@ -1,8 +1,8 @@
 // The page tables of one guest process. The caller serialises changes.
 //
 // Each entry exists twice: in the table that the processor walks, and in the monitor's own record,
-// which alone is trusted. Tables are only ever added to a live tree, because KVM would miss the
-// removal of one.
+// which alone is trusted. KVM would miss the removal of a table from a live tree, so that is
+// done rarely, in bulk.
 #pragma once
 
 #include <array>
@@ -47,8 +47,7 @@ class LeafTable {
            (pte::kAccessed | pte::kDirty);
   }
 
-  // Sets software bits.
-  void Mark(size_t index, uint64_t bits) { record_[index] |= bits; }
+  bool empty() const { return record_ == decltype(record_){}; }
 
  private:
   static uint64_t Live(uint64_t entry) {
@@ -79,6 +78,9 @@ class PageTables {
   LeafTable* Find(uint64_t address);
   Result<LeafTable*> FindOrAdd(uint64_t address);
 
+  // Does nothing until the tree has doubled since it last looked.
+  void DropEmptyTables();
+
   // A leaf table can pass from a tree that no vCPU will run on again to an empty place in another.
   LeafTable Detach(uint64_t base);
   Result<LeafTable*> Attach(uint64_t base, const LeafTable& leaf);
@@ -88,12 +90,14 @@ class PageTables {
   Result<PhysAddr> NewTable();
   // The table at `level` (2 is a page directory) that covers `address`, made if need be.
   Result<PhysAddr> Directory(int level, uint64_t address);
+  void Unlink(int level, uint64_t address);
   Result<> Link(int level, uint64_t address, PhysAddr child);
 
   Vm& vm_;
   std::vector<PhysAddr> tables_;
   std::map<std::pair<int, uint64_t>, PhysAddr> directories_;
   Leaves leaves_;
+  size_t next_review_ = 1024;
 };
 
 }  // namespace kvmsbx::vcpu

@@ -13,6 +13,8 @@ namespace {
 
 constexpr uint64_t kFirstSlotBytes = uint64_t{128} << 20;
 constexpr uint64_t kLargestSlotBytes = uint64_t{4} << 30;
+// Each may take one of the host's 65,530 mappings, which threads and the heap need too.
+constexpr size_t kMaxFileBlocks = 32768;
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 // A slot that holds nothing and exists to be deleted.
@@ -86,7 +88,9 @@ void PhysicalMemory::FreeBlock(PhysAddr block) {
 }
 
 Result<PhysAddr> PhysicalMemory::MapFile(int fd, uint64_t offset, bool writable) {
+  if (file_blocks_ >= kMaxFileBlocks) return Errno{ENOMEM};
   const PhysAddr block = TRY(AllocateBlock());
+  ++file_blocks_;
   // Never written, a private mapping shows the page cache too, and it lets a memfd be sealed.
   if (mmap(Host(block), kBlockBytes, writable ? PROT_READ | PROT_WRITE : PROT_READ,
            (writable ? MAP_SHARED : MAP_PRIVATE) | MAP_FIXED, fd,
@@ -99,6 +103,7 @@ Result<PhysAddr> PhysicalMemory::MapFile(int fd, uint64_t offset, bool writable)
 }
 
 void PhysicalMemory::UnmapFile(PhysAddr block) {
+  --file_blocks_;
   if (MapAnonymous({block, kBlockBytes}).ok()) FreeBlock(block);
 }
 
@@ -108,16 +113,18 @@ void PhysicalMemory::Discard(PhysRange range) {
 
 void PhysicalMemory::Invalidate(PhysRange range) {
   // On x86 a writable page is readable, so other threads go on undisturbed.
+  ++invalidations_started_;
   const bool changed = mprotect(Host(range.start), range.size, PROT_WRITE) == 0;
   mprotect(Host(range.start), range.size, PROT_READ | PROT_WRITE);
-  // The host may have no mapping to spare. A translation that cannot be revoked is not survivable.
-  if (!changed && !InvalidateAll().ok()) abort();
+  ++invalidations_finished_;
+  if (!changed) InvalidateAll();  // The host had no mapping to spare.
 }
 
-Result<> PhysicalMemory::InvalidateAll() {
+void PhysicalMemory::InvalidateAll() {
   absl::MutexLock lock(&mutex_);
-  TRY(SetSlot(kFlushSlot, kFlushRange));
-  return SetSlot(kFlushSlot, {kFlushRange.start, 0});
+  // A translation that cannot be revoked is not survivable.
+  if (!SetSlot(kFlushSlot, kFlushRange).ok() || !SetSlot(kFlushSlot, {kFlushRange.start, 0}).ok())
+    abort();
 }
 
 void PhysicalMemory::Populate(PhysRange range) {

@@ -5,6 +5,7 @@
 #include <absl/status/statusor.h>
 #include <absl/synchronization/mutex.h>
 
+#include <atomic>
 #include <memory>
 #include <set>
 
@@ -55,7 +56,11 @@ class PhysicalMemory {
   // For anonymous pages, which keep their contents.
   void Invalidate(PhysRange range);
   // Forgets every translation and every shadow of a page table.
-  Result<> InvalidateAll();
+  void InvalidateAll();
+  // An Invalidate can make KVM_RUN fail as if memory were missing. A failure is real only if these
+  // say that none was under way: `finished` before the run equals `started` after it.
+  uint64_t invalidations_started() const { return invalidations_started_; }
+  uint64_t invalidations_finished() const { return invalidations_finished_; }
 
   // Makes anonymous pages resident ahead of use.
   void Populate(PhysRange range);
@@ -70,6 +75,8 @@ class PhysicalMemory {
   const int vm_fd_;
   uint8_t* const base_;
   const PhysAddr limit_;
+  std::atomic<uint64_t> invalidations_started_ = 0, invalidations_finished_ = 0;
+  std::atomic<size_t> file_blocks_ = 0;
   absl::Mutex mutex_;
   std::set<PhysAddr> free_blocks_ ABSL_GUARDED_BY(mutex_);
   PhysAddr used_end_ ABSL_GUARDED_BY(mutex_);

@@ -15,7 +15,7 @@ Result<PhysAddr> TablePool::Allocate() {
   absl::MutexLock lock(&mutex_);
   if (live_ >= kMaxTables) return Errno{ENOMEM};
   if (reusable_.empty() && retired_.size() > kRetiredFloor + kRetiredPerLive * live_) {
-    TRY(memory_.InvalidateAll());
+    memory_.InvalidateAll();
     reusable_.swap(retired_);
   }
   PhysAddr table = 0;

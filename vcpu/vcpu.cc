@@ -181,13 +181,15 @@ Exit Vcpu::Enter(Registers& registers) {
   // KVM reports the task as busy, as VT-x requires. AMD's processors do not hold that bit, and with
   // it QEMU's emulation of them ignores the I/O bitmap.
   if (__builtin_cpu_is("amd")) run_->s.regs.sregs.tr.type = kTaskType;
+  const uint64_t invalidations = vm_.memory().invalidations_finished();
   const int error = ioctl(fd_.get(), KVM_RUN, 0) == 0 ? 0 : errno;
   static_cast<kvm_regs&>(registers) = run_->s.regs.regs;
   registers.fs_base = run_->s.regs.sregs.fs.base;
   registers.gs_base = run_->s.regs.sregs.gs.base;
 
   const StubHeader& stub = SystemArea::stub();
-  if (error == EINTR || error == EAGAIN) {
+  const bool disturbed = error == EFAULT && vm_.memory().invalidations_started() != invalidations;
+  if (error == EINTR || error == EAGAIN || disturbed) {
     if (InStubRange(registers.rip, stub.return_start, stub.return_end)) return {Exit::Kind::kCall};
     if (InStubRange(registers.rip, stub.context_start, stub.context_end))
       return {Exit::Kind::kCall};
@@ -196,11 +198,22 @@ Exit Vcpu::Enter(Registers& registers) {
   }
   if (error == EFAULT) return {Exit::Kind::kBadMemory};
   if (error != 0 || run_->exit_reason != KVM_EXIT_IO) return {Exit::Kind::kBroken};
+  if (run_->io.direction == KVM_EXIT_IO_IN) {
+    DropPendingInput();
+    return {Exit::Kind::kException};
+  }
   if (run_->io.port >= FIRST_EXCEPTION_PORT) {
     return DecodeException(Vector(run_->io.port - FIRST_EXCEPTION_PORT), registers);
   }
   // The program may use the stub's port no more than any other.
   return {InStub(registers.rip) ? Exit::Kind::kCall : Exit::Kind::kException};
+}
+
+// KVM would finish the instruction on the next run, in the registers of whoever is there by then.
+void Vcpu::DropPendingInput() {
+  do {
+    SetStopRequested(true);
+  } while (ioctl(fd_.get(), KVM_RUN, 0) == 0);
 }
 
 bool Vcpu::ExceptionUnderWay() const {

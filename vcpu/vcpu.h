@@ -83,6 +83,7 @@ class Vcpu {
   absl::Status SetUp();
   bool Load(const Placement& placement, const Registers& registers);
   Exit Enter(Registers& registers);
+  void DropPendingInput();
   bool ExceptionUnderWay() const;
   Exit DecodeException(Vector vector, Registers& registers);
 

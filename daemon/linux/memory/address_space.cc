@@ -187,6 +187,7 @@ Result<> AddressSpace::Unmap(GuestAddr start, uint64_t size) {
     return Errno{ENOMEM};
   }
   removed = Remove(start, end);
+  pager_->DropEmptyTables();
   return {};
 }
 
@@ -272,6 +273,7 @@ Result<std::vector<uint8_t>> AddressSpace::Residency(GuestRange range) {
 
 Result<GuestAddr> AddressSpace::Remap(GuestRange old, uint64_t new_size, int flags,
                                       GuestAddr target) {
+  if (old.address >= kUserTop) return Errno{EFAULT};
   std::vector<Mapping> replaced, cut, vacated;
   absl::MutexLock lock(&mutex_);
   call_sites_.Evict(old.address, old.address + std::max(old.size, std::min(new_size, kUserTop)),
@@ -374,7 +376,7 @@ void AddressSpace::RewriteCall(GuestAddr site) {
 
 std::optional<GuestAddr> AddressSpace::SiteOfTrampoline(GuestAddr address) const {
   absl::ReaderMutexLock lock(&mutex_);
-  return call_sites_.SiteOf(address);
+  return call_sites_.SiteOf(address, map_);
 }
 
 void AddressSpace::StopRewriting() {

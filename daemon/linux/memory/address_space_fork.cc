@@ -107,6 +107,8 @@ Result<std::shared_ptr<AddressSpace>> AddressSpace::Fork() {
   auto child = std::make_shared<AddressSpace>(machine_, std::move(pager), std::move(map));
   child->layout_ = layout_;
   child->stack_limit = stack_limit.load();
+  child->no_huge_pages = no_huge_pages.load();
+  child->membarrier_registrations = membarrier_registrations.load();
   absl::MutexLock child_lock(&child->mutex_);
   child->heap_end_ = heap_end_;
   child->call_sites_ = call_sites_;

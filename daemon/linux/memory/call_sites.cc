@@ -67,6 +67,7 @@ void CallSites::Rewrite(GuestAddr site, MemoryMap& map, Pager& pager) {
 }
 
 void CallSites::Evict(GuestAddr start, GuestAddr end, MemoryMap& map, Pager& pager) {
+  if (start >= end) return;
   std::vector<std::pair<GuestAddr, GuestAddr>> affected(trampolines_.lower_bound(start),
                                                         trampolines_.lower_bound(end));
   for (auto next = sites_.lower_bound(start); next != sites_.end() && next->first < end; ++next) {
@@ -79,6 +80,8 @@ void CallSites::Evict(GuestAddr start, GuestAddr end, MemoryMap& map, Pager& pag
       pager.Release({PageFloor(site), PageFloor(site) + kPageSize});
     }
     sites_.erase(trampoline);
+    if (retired_.size() >= kMaxSites) retired_.erase(retired_.begin());
+    retired_[trampoline] = site;
     const GuestAddr page = PageFloor(trampoline);
     if (sites_.lower_bound(page) != sites_.lower_bound(page + kPageSize)) continue;
     map.Remove(page, page + kPageSize);
@@ -86,9 +89,15 @@ void CallSites::Evict(GuestAddr start, GuestAddr end, MemoryMap& map, Pager& pag
   }
 }
 
-std::optional<GuestAddr> CallSites::SiteOf(GuestAddr address) const {
-  const auto found = sites_.find(address & -kTrampolineSize);
-  return found == sites_.end() ? std::nullopt : std::optional(found->second);
+std::optional<GuestAddr> CallSites::SiteOf(GuestAddr address, const MemoryMap& map) const {
+  const Mapping* there = map.Find(address);
+  const bool runnable = there != nullptr && (there->protection & PROT_EXEC) != 0;
+  if (runnable && !there->hidden) return std::nullopt;
+  for (const auto* known : {&sites_, &retired_}) {
+    const auto found = known->find(address & -kTrampolineSize);
+    if (found != known->end()) return found->second;
+  }
+  return std::nullopt;
 }
 
 }  // namespace kvmsbx

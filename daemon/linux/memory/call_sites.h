@@ -22,7 +22,7 @@ class CallSites {
   // Restores the sites that depend on anything in the range, and frees its hidden pages.
   void Evict(GuestAddr start, GuestAddr end, MemoryMap& map, Pager& pager);
   // The site whose trampoline holds `address`.
-  std::optional<GuestAddr> SiteOf(GuestAddr address) const;
+  std::optional<GuestAddr> SiteOf(GuestAddr address, const MemoryMap& map) const;
 
  private:
   static constexpr uint64_t kTrampolineSize = 32;
@@ -30,6 +30,8 @@ class CallSites {
 
   std::map<GuestAddr, GuestAddr> trampolines_;  // By site.
   std::map<GuestAddr, GuestAddr> sites_;        // By trampoline.
+  // Trampolines that are gone, though a thread may have been on its way through one.
+  std::map<GuestAddr, GuestAddr> retired_;
 };
 
 }  // namespace kvmsbx

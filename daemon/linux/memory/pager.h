@@ -45,6 +45,7 @@ class Pager {
   // Makes `access` work in `range`, as far as the file goes. The mapping must allow it.
   Result<> Fill(const Mapping& mapping, Range range, Access access, FramePool::Use use);
   void Release(Range range, bool keep_file_pages = false);
+  void DropEmptyTables() { tables_->DropEmptyTables(); }
   // Gives the pages the rights that `mapping` now has.
   void Protect(const Mapping& mapping);
   // Moves the pages of `from` to the same offsets in `to`, which has none.

@@ -17,8 +17,6 @@ constexpr SignalSet kStopSignals =
 constexpr SignalSet kIgnoredByDefault =
     SignalBit(SIGCHLD) | SignalBit(SIGCONT) | SignalBit(SIGURG) | SignalBit(SIGWINCH);
 constexpr int kContinuedStatus = 0xffff;
-// Whatever RLIMIT_SIGPENDING says.
-constexpr size_t kMaxQueued = 32768;
 
 void Continue(Process& process) ABSL_EXCLUSIVE_LOCKS_REQUIRED(tasks_mutex) {
   DiscardSignals(process, kStopSignals);
@@ -80,8 +78,8 @@ Result<> Send(Process& process, Task* target, const siginfo_t& info)
 
   SignalQueue& queue = target != nullptr ? target->signals : process.signals;
   if (signal >= kFirstRealtimeSignal &&
-      queue.size() >= std::min<rlim_t>(process.Limit(RLIMIT_SIGPENDING), kMaxQueued)) {
-    if (info.si_code != SI_USER && info.si_code != SI_TIMER) return Errno{EAGAIN};
+      queue.size() >= std::min<rlim_t>(process.Limit(RLIMIT_SIGPENDING), SignalQueue::kMaxSize)) {
+    if (info.si_code != SI_USER) return Errno{EAGAIN};
     if ((queue.pending() & SignalBit(signal)) != 0) return {};
   }
   queue.Push(info);

@@ -37,7 +37,10 @@ siginfo_t FaultSignal(int signal, int code, uint64_t address) {
 
 void SignalQueue::Push(const siginfo_t& info) {
   const SignalSet bit = SignalBit(info.si_signo);
-  if (info.si_signo < kFirstRealtimeSignal && (pending_ & bit) != 0) return;
+  if (info.si_signo < kFirstRealtimeSignal && (pending_ & bit) != 0 &&
+      (info.si_code != SI_TIMER || FindTimer(info.si_timerid) != nullptr || size() >= kMaxSize)) {
+    return;
+  }
   pending_ |= bit;
   queue_.push_back(info);
 }

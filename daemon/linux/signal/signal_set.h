@@ -39,10 +39,12 @@ struct SignalAction {
 // The signals that wait for one thread, or for any thread of a process.
 class SignalQueue {
  public:
+  static constexpr size_t kMaxSize = 32768;  // Whatever RLIMIT_SIGPENDING says.
+
   SignalSet pending() const { return pending_; }
   size_t size() const { return queue_.size(); }
 
-  // A standard signal that is pending already is dropped.
+  // A standard signal that is pending already is dropped, unless it is from another timer.
   void Push(const siginfo_t& info);
   // The signal of `wanted` that Linux would deliver first.
   std::optional<siginfo_t> Pop(SignalSet wanted);

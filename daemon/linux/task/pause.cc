@@ -12,7 +12,13 @@ void Pause::Run(Kernel& kernel, const std::function<void()>& work) {
     while (phase_ != Phase::kNone) changed_.Wait(&tasks_mutex);
     phase_ = Phase::kGathering;
     for (const auto& [tid, task] : kernel.tasks) task->runner().Interrupt(Runner::kPause);
-    while (parked_ != tasks_) changed_.Wait(&tasks_mutex);
+    while (parked_ != tasks_) {
+      if (!changed_.WaitWithTimeout(&tasks_mutex, absl::Milliseconds(2))) continue;
+      // One that was inside the stub has been let go on, and might not come out by itself.
+      for (const auto& [tid, task] : kernel.tasks) {
+        if (!task->runner().sleeping()) task->runner().Interrupt(Runner::kPause);
+      }
+    }
     phase_ = Phase::kWorking;
   }
   work();

@@ -20,8 +20,10 @@ namespace {
 using vcpu::CallState;
 using Kind = vcpu::Exit::Kind;
 
-// KVM can also report bad memory for a page whose host mapping is being changed.
-constexpr int kBadMemoryRetries = 200;
+// Another thread may have taken a missing page away meanwhile, so a second try is worth making.
+constexpr int kBadMemoryRetries = 8;
+// The stub comes out within microseconds when asked. A thread that will not is abusing it.
+constexpr int kMaxRefusals = 200;
 
 bool IsInterruption(Errno error) { return error >= Errno::kRestartSys; }
 
@@ -68,9 +70,19 @@ void Runner::Main() {
 
 bool Runner::Settle() {
   if (exit_status_) return false;
-  if (!InsideStub()) {
-    if (slot()->attention.exchange(0) != 0) reasons_ |= kSignal;
-    if ((reasons_ & kSignal) != 0 || task_.state().saved_mask) DeliverSignals(task_);
+  if (InsideStub()) {
+    if (reasons_ != 0) slot()->attention = 1;
+    if ((reasons_ & (kPause | kYield)) != 0 && ++refusals_ > kMaxRefusals)
+      KillProcess(task_, SIGSEGV);
+    return !killed();
+  }
+  refusals_ = 0;
+  if (slot()->attention.exchange(0) != 0) reasons_ |= kSignal;
+  // A call that stepped aside for a pause must meet its signals itself, when it is made again.
+  if (pending_ && interruption_ == Errno::kNeedsOwnThread) {
+    RestoreSavedMask(task_);
+  } else if ((reasons_ & kSignal) != 0 || task_.state().saved_mask) {
+    DeliverSignals(task_);
   }
   if ((reasons_ & kPause) != 0) machine_.pause().Park(*this);
   if ((reasons_ & kYield) != 0) {
@@ -84,8 +96,8 @@ void Runner::RunGuest() {
   vcpu::Vcpu& vcpu = Vcpu();
   vcpu.SetStopRequested(false);
   in_guest_ = &vcpu;
-  // Inside the stub a signal must wait; the stub sees the slot's flag and comes out.
-  if ((reasons_ & ~(InsideStub() ? kSignal : 0U)) != 0) {
+  // Inside the stub all but a kill must wait; the stub sees the slot's flag and comes out.
+  if (InsideStub() ? killed() : reasons_ != 0) {
     in_guest_ = nullptr;
     return;
   }
@@ -100,14 +112,11 @@ void Runner::RunGuest() {
       return TakeCall();
     case Kind::kException:
       Add(faults_, 1);
-      if (exit.vector == vcpu::Vector::kDebug && LeaveTrampoline())
-        return task_.space().StopRewriting();
-      return HandleException(task_, exit);
+      if (!LeaveTrampoline()) return HandleException(task_, exit);
+      if (exit.vector == vcpu::Vector::kDebug) task_.space().StopRewriting();
+      return;
     case Kind::kBadMemory:
-      if (task_.space().DropMissingPages() || ++bad_memory_streak_ < kBadMemoryRetries) {
-        sched_yield();
-        return;
-      }
+      if (task_.space().DropMissingPages() || ++bad_memory_streak_ < kBadMemoryRetries) return;
       bad_memory_streak_ = 0;
       if (InsideStub()) return KillProcess(task_, SIGBUS);
       return ForceSignal(task_, FaultSignal(SIGBUS, BUS_ADRERR, 0));
@@ -230,8 +239,6 @@ void Runner::EndInterruptedCall(bool restart_wanted) {
                      (interruption_ == Errno::kRestartSys && !restart_wanted);
   if (fails) {
     registers_.rax = ToRegister(Errno{EINTR});
-  } else if (interruption_ == Errno::kNeedsOwnThread && task_.progress_ > 0) {
-    registers_.rax = task_.progress_;  // Part of the transfer is done, so it cannot start over.
   } else {
     registers_.rip -= vcpu::kSyscallSize;
   }
@@ -259,7 +266,7 @@ vcpu::Vcpu& Runner::Vcpu() {
 }
 
 void Runner::Rest() {
-  if (vcpu_ == nullptr || InsideStub()) return;
+  if (vcpu_ == nullptr) return;
   machine_.scheduler().Rest(seat_);
   vcpu_ = nullptr;
 }

@@ -110,6 +110,7 @@ class Runner {
   std::atomic<bool> sleeping_ = false;
   std::optional<int> exit_status_;
   int bad_memory_streak_ = 0;
+  int refusals_ = 0;
 
   // A call that has yet to give the guest a result, and what stopped its last attempt.
   std::optional<Call> pending_;
