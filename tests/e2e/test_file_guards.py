@@ -92,7 +92,12 @@ def guest(start, rules):
 
 
 def test_no_path_reaches_what_is_hidden(guest, tree):
-    links = {"near": "deep/secret", "far": tree / "outside", "up": "../outside", "other/d": "../deep"}
+    links = {
+        "near": "deep/secret",
+        "far": tree / "outside",
+        "up": "../outside",
+        "other/d": "../deep",
+    }
     for name, target in links.items():
         (tree / "rw" / name).symlink_to(target)
     guest("(other := os.open('other', os.O_PATH), deep := os.open('other/d', os.O_RDONLY))")
@@ -174,7 +179,9 @@ def test_root_is_a_fake_that_never_reaches_the_host(start, rules, tree):
     guest = start(*rules, options=["--user", "0"])
     guest("(write('program'), os.chown('program', 12, 34), os.chmod('program', 0o6755))")
     guest("os.mknod('device', 0o20600, os.makedev(1, 3))")
-    assert guest("os.stat('program')[:6:4] + (os.stat('program').st_gid,)") == str((0o106755, 12, 34))
+    assert guest("os.stat('program')[:6:4] + (os.stat('program').st_gid,)") == str(
+        (0o106755, 12, 34)
+    )
     assert guest("(os.stat('device').st_mode, os.stat('device').st_rdev)") == str((0o20600, 259))
     assert guest("read('device')") == "EACCES"
     host = (tree / "rw/program").stat()
@@ -225,7 +232,8 @@ def test_a_directory_swapped_for_a_link_in_mid_lookup(guest, tree):
 def test_a_path_rewritten_in_mid_call(guest):
     guest("(path := ctypes.create_string_buffer(64), buffer := ctypes.create_string_buffer(9))")
     flip = "libc.strcpy(path, (b'other/file', b'deep/secret/key')[i % 2])"
-    guest(f"__import__('_thread').start_new_thread(lambda: all({flip} or 1 for i in range(10**9)), ())")
+    forever = f"lambda: all({flip} or 1 for i in range(10**9))"
+    guest(f"__import__('_thread').start_new_thread({forever}, ())")
     attempt = "(libc.read(fd := libc.open(path, 0), buffer, 8), libc.close(fd))[0]"
     assert guest(f"sorted({{{attempt} for _ in range(3000)}})") == "[-1, 5]"
 
@@ -234,7 +242,8 @@ def test_revoking_cuts_what_is_open_and_granting_restores_directories(guest, rul
     guest("(fd := os.open('other/file', os.O_RDWR), other := os.open('other', 0))")
     guest("(kept := os.open('../ro/file', 0), watch := libc.inotify_init1(os.O_NONBLOCK))")
     guest("libc.inotify_add_watch(watch, b'other', 0x100)")
-    guest("(pair := socket.socketpair(), socket.send_fds(pair[0], [b'x'], [os.open('other/file', 0)]))")
+    guest("(pair := socket.socketpair())")
+    guest("socket.send_fds(pair[0], [b'x'], [os.open('other/file', 0)])")
     guest.set_rules(rules[2])
     (tree / "rw/other/later").touch()
     for attempt in [
