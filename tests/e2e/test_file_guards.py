@@ -155,6 +155,7 @@ def test_no_route_writes_a_read_only_grant(guest, tree):
         f"os.setxattr({fd}, 'user.a', b'')",
     ]:
         assert guest(attempt) == "EROFS", attempt
+    assert guest("os.unlink('../ro/missing')") == "ENOENT"
     assert guest("os.link('../ro/file', 'hard')") == "EXDEV"
     assert guest("os.rename('../ro/file', 'moved')") == "EXDEV"
     assert guest(f"mmap.mmap({fd}, 5)") == "EACCES"
@@ -173,6 +174,26 @@ def test_host_fifos_and_sockets_need_a_rule(start, rules, tree):
         guest.set_rules(*rules, rule(tree / "rw/fifo", "write"))
         assert guest("write('fifo', 'hello')") == "None"
         assert fifo.read(5) == b"hello"
+        guest("(writer := os.open('fifo', os.O_WRONLY))")
+        guest.set_rules(*rules, rule(tree / "rw/fifo", "read"), rule(tree / "rw/socket", "read"))
+        assert guest("os.write(writer, b'x')") == "EACCES"
+        assert guest("write('fifo')") == "EROFS"
+        assert guest("socket.socket(socket.AF_UNIX).connect('socket')") == "EROFS"
+
+
+def test_a_refused_open_leaves_a_waiting_host_writer_alone(guest, tree):
+    os.mkfifo(tree / "rw/fifo")
+    with background(["sh", "-c", "echo kept > fifo"], cwd=tree / "rw") as writer:
+        assert {guest("read('fifo')") for _ in range(200)} == {"EACCES"}
+        assert writer.poll() is None
+        assert (tree / "rw/fifo").read_text() == "kept\n"
+
+
+def test_inotify_is_silent_on_hidden_names(guest, tree):
+    guest("libc.inotify_add_watch(watch := libc.inotify_init(), b'deep', 0x104)")
+    (tree / "rw/deep/secret").chmod(0o700)
+    (tree / "rw/deep/shown").touch()
+    assert guest("(b'secret' in (got := os.read(watch, 999)), b'shown' in got)") == "(False, True)"
 
 
 def test_root_is_a_fake_that_never_reaches_the_host(start, rules, tree):

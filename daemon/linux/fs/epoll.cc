@@ -25,16 +25,6 @@ struct Registration {
     // would refuse it for a socket whose readiness is itself an epoll.
     host_event.events &= (file.PollMask() | kModes) & ~(EPOLLWAKEUP | EPOLLEXCLUSIVE);
     const int fd = duplicate.valid() ? duplicate.get() : file.host_fd();
-    const Result<int> told = HostResult(epoll_ctl(epoll->host_fd(), operation, fd, &host_event));
-    // A listener's host object is an epoll, on which no wait can be exclusive. Waking all is
-    // allowed.
-    constexpr uint32_t kExclusiveEvents = EPOLLIN | EPOLLOUT | EPOLLERR | EPOLLHUP | EPOLLET;
-    if (!told.Is(EINVAL) || operation != EPOLL_CTL_ADD ||
-        (host_event.events & ~kExclusiveEvents) != EPOLLEXCLUSIVE ||
-        dynamic_cast<const Epoll*>(&file) != nullptr) {
-      return told.error();
-    }
-    host_event.events &= kExclusiveEvents;
     return HostResult(epoll_ctl(epoll->host_fd(), operation, fd, &host_event)).error();
   }
 };

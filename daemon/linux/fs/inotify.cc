@@ -5,11 +5,14 @@
 #include <sys/inotify.h>
 #include <sys/mman.h>
 
+#include <cstring>
 #include <set>
 
 #include "daemon/linux/fs/host_file.h"
 #include "daemon/linux/fs/lookup.h"
 #include "daemon/linux/fs/view.h"
+#include "daemon/linux/kernel.h"
+#include "daemon/linux/task/task.h"
 
 namespace kvmsbx {
 namespace {
@@ -68,18 +71,32 @@ Result<> Inotify::RemoveWatch(int watch) {
   return {};
 }
 
+Result<size_t> Inotify::Sift(const View& view, char* events, size_t size) {
+  size_t kept = 0;
+  absl::MutexLock lock(&mutex_);
+  for (size_t at = 0; at < size;) {
+    const auto* event = reinterpret_cast<const inotify_event*>(events + at);
+    const size_t length = sizeof *event + event->len;
+    at += length;
+    if ((event->mask & IN_IGNORED) != 0) watches_.erase(event->wd);
+    const auto watch = watches_.find(event->wd);
+    if (event->len > 0 && watch != watches_.end()) {
+      const Junction* junction = view.Cover(JoinPath(watch->second.path, event->name)).junction;
+      if (junction && junction->decides() && !junction->shows) continue;
+    }
+    std::memmove(events + kept, event, length);
+    kept += length;
+  }
+  if (kept == 0) return Errno{EAGAIN};
+  return kept;
+}
+
 Result<size_t> Inotify::Read(Task& task, const IoBuffer& buffer) {
   alignas(inotify_event) char events[kMaxRead];
   const size_t size = TRY(Retry(task, POLLIN, [&]() -> Result<size_t> {
-    return HostResult(read(host_fd(), events, std::min(buffer.size(), kMaxRead)));
+    const size_t all = TRY(HostResult(read(host_fd(), events, std::min(buffer.size(), kMaxRead))));
+    return Sift(*task.kernel().vfs().view(), events, all);
   }));
-  for (size_t at = 0; at < size;) {
-    const auto* event = reinterpret_cast<const inotify_event*>(events + at);
-    at += sizeof *event + event->len;
-    if ((event->mask & IN_IGNORED) == 0) continue;
-    absl::MutexLock lock(&mutex_);
-    watches_.erase(event->wd);
-  }
   return buffer.Fill(events, size);
 }
 

@@ -37,6 +37,9 @@ class Inotify : public AnonymousFile {
     UniqueFd stand_in;
   };
 
+  // Takes out the events of names that `view` hides. EAGAIN if none is left.
+  Result<size_t> Sift(const View& view, char* events, size_t size);
+
   mutable absl::Mutex mutex_;
   std::map<int, Watch> watches_ ABSL_GUARDED_BY(mutex_);
 };

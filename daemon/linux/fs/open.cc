@@ -47,12 +47,11 @@ FileResult Hold(Location location, int flags) {
 
 FileResult OpenSpecial(Task& task, const Location& location, const Inode& inode, int flags) {
   if (inode.type() == S_IFSOCK) return Errno{ENXIO};
-  TRY(CheckSpecialFile(task, location, inode));
+  TRY(CheckSpecialFile(task, location, inode, AccessMask(flags)));
   if (inode.type() == S_IFIFO)
     return Pipe::OpenFifo(task, location, FileId::Of(inode.status), flags);
   if (inode.made_by_guest) return Errno{EACCES};  // As on a nodev mount.
-  // A read-only mount does not stop writes to a device.
-  if ((AccessMask(flags) & W_OK) != 0) TRY(CheckWritable(task, location));
+
   return std::make_shared<HostStream>(
       flags, TRY(ReopenHost(location.fd->get(), (flags & O_ACCMODE) | O_NONBLOCK)));
 }
@@ -92,6 +91,12 @@ FileResult OpenExisting(Task& task, Location location, int flags) {
 FileResult OpenForReading(Task& task, const Path& path, int flags) {
   std::shared_ptr<File> file;
   const auto step = [&](const Location& directory, const char* rest) -> Result<> {
+    // Even to open a FIFO and close it again would let a waiting writer go on.
+    if (directory.mount->likely_has_fifos && !directory.mount->scratch &&
+        (flags & O_DIRECTORY) == 0 &&
+        TRY(InspectHost(task, directory.fd->get(), rest)).type() == S_IFIFO) {
+      return {};
+    }
     const int host_flags = (flags & (kHostOpenFlags | O_DIRECTORY)) | O_NONBLOCK | O_NOCTTY;
     Result<UniqueFd> fd = OpenBeneath(directory.fd->get(), rest, host_flags);
     if (fd.Is(ENOENT) || (fd.Is(ELOOP) && path.follow)) return fd.error();
@@ -213,9 +218,13 @@ Result<> ChangeDirectory(Task& task, std::string_view path) {
   return {};
 }
 
-Result<> CheckSpecialFile(Task& task, const Location& location, const Inode& inode) {
+Result<> CheckSpecialFile(Task& task, const Location& location, const Inode& inode, int mask) {
   const Mount& mount = *location.mount;
-  if (inode.made_by_guest || mount.scratch || mount.root_type != S_IFDIR) return {};
+  if (inode.made_by_guest || mount.scratch) return {};
+  if (mount.root_type != S_IFDIR) {
+    // A read-only mount on the host does not stop writes to these.
+    return (mask & W_OK) != 0 ? CheckWritable(task, location) : Result<>();
+  }
   ReportDenial(task, inode.type() == S_IFSOCK ? "connect" : "open", location);
   return Errno{EACCES};
 }

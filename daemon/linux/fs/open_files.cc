@@ -66,7 +66,7 @@ void OpenFiles::RebindOne(File& file, const View& view) {
   const bool same_mount = cover.mount->kind == before.kind && cover.mount->path == before.path &&
                           cover.mount->root == before.root && !before.is_hidden();
   const bool directory = S_ISDIR(location.node ? location.node->Type() : status.st_mode);
-  if (same_mount && (cover.mount->writable || !file.writable() || !S_ISREG(status.st_mode))) {
+  if (same_mount && (cover.mount->writable || !file.writable())) {
     location.mount = std::move(cover.mount);
     location.junction = cover.junction;
   } else if (directory) {
@@ -103,9 +103,8 @@ bool OpenFiles::RebindHostFile(File& file, const std::string& path, const FileSt
   const Mount& before = *file.location_.mount;
   const std::shared_ptr<const Mount> after = view.Cover(path).mount;
   if (!after->is_host()) return false;
-  if (S_ISREG(status.st_mode)) {
-    if (file.writable() && !after->writable) return false;
-  } else if (before.root_type != S_IFDIR && after->root_type == S_IFDIR) {
+  if (file.writable() && !after->writable) return false;
+  if (!S_ISREG(status.st_mode) && before.root_type != S_IFDIR && after->root_type == S_IFDIR) {
     return false;  // A FIFO, socket or device has lost its own rule.
   }
   if (status.st_nlink > 0) {

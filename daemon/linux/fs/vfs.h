@@ -83,6 +83,7 @@ class Vfs {
   // With root and working directory at "/". See ChangeDirectory.
   std::shared_ptr<FsContext> NewContext() const;
   std::vector<MountInfo> Mounts() const;
+  std::shared_ptr<const View> view() const;
   Ownership& ownership() const { return *ownership_; }
 
   // Bytes written to regular files. A write past the limit gives EDQUOT after it has called
@@ -92,8 +93,6 @@ class Vfs {
   std::function<void()> write_limit_reached;
 
  private:
-  std::shared_ptr<const View> view() const;
-
   const std::unique_ptr<Ownership> ownership_;
   Observer observer_;
   std::shared_ptr<const View> view_;  // Read and written atomically.

@@ -63,6 +63,8 @@ absl::Status DescribeHostRoot(Mount& mount) {
   mount.host_path = *std::move(host_path);
   mount.root_id = FileId::Of(status);
   mount.root_type = status.st_mode & S_IFMT;
+  mount.likely_has_fifos =
+      status.st_uid == geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0;
   return absl::OkStatus();
 }
 

@@ -31,6 +31,8 @@ struct Mount {
   std::string host_path;  // What the host calls `root`.
   FileId root_id;
   mode_t root_type = S_IFDIR;
+  // It is the caller's or open to all, unlike the system's trees, where opens are most frequent.
+  bool likely_has_fifos = false;
 };
 
 struct Junction {
