@@ -63,6 +63,8 @@ void AddThreadRules(Rules& rules) {
   rules.Allow(SYS_clone, {Bits(0, CLONE_THREAD | kNewNamespaces, CLONE_THREAD)});
   // Its flags are in memory, where no filter can see them. glibc then uses clone.
   rules.Refuse(SYS_clone3, ENOSYS);
+  // glibc tries these, and does without.
+  for (const int call : {SYS_set_robust_list, SYS_mremap}) rules.Refuse(call, ENOSYS);
   for (const int option : {PR_SET_NAME, PR_SET_TIMERSLACK}) rules.Allow(SYS_prctl, {Is(0, option)});
 }
 

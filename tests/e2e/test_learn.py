@@ -33,7 +33,9 @@ def learn(daemon, work):
 
 
 def test_git(learn):
-    script = f"git init -q . && date +%N > f && git add f && {GIT} commit -qm x && git log --oneline"
+    script = (
+        f"git init -q . && date +%N > f && git add f && {GIT} commit -qm x && git log --oneline"
+    )
     assert len(learn("sh", "-c", script)[1].splitlines()) == 2
 
 

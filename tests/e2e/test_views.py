@@ -39,7 +39,9 @@ def guest(anyone, tree):
 
 def test_hidden_by_every_route(guest, tree):
     assert guest("open('/app/open').read()") == "app/open"
-    guest("os.symlink('deep/secrets', '/app/near'); os.symlink('/app/deep/secrets/key', '/tmp/far')")
+    guest(
+        "os.symlink('deep/secrets', '/app/near'); os.symlink('/app/deep/secrets/key', '/tmp/far')"
+    )
     guest(f"os.symlink('{tree}/outside', '/app/host'); os.symlink('../outside', '/app/up')")
     guest("deep = os.open('/app/deep', os.O_RDONLY); app = os.open('/app', os.O_PATH)")
     for path in [
