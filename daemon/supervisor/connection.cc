@@ -73,7 +73,7 @@ class Connection {
     uint64_t position = 0;
     return Stream(follow, [&](Reply& reply) {
       auto output = position < end ? sandbox_.output().Read(position) : std::nullopt;
-      if (output) *reply.mutable_output() = *std::move(output);
+      if (output) reply.mutable_output()->Swap(&*output);
       return output.has_value();
     });
   }
@@ -82,7 +82,7 @@ class Connection {
     uint64_t position = 0;
     return Stream(true, [&](Reply& reply) {
       auto event = sandbox_.events().Read(position);
-      if (event) *reply.mutable_event() = *std::move(event);
+      if (event) reply.mutable_event()->Swap(&*event);
       return event.has_value();
     });
   }

@@ -44,7 +44,7 @@ def many_rules(daemon: Daemon, work: Path) -> None:
     opcost = shutil.copy(BUILD / "tests/bench/opcost", work)
     for number in range(500):
         (work / str(number)).mkdir()
-    rules = [{"path": work / str(number)} for number in range(500)]
+    rules = [{"path": f"{work}/{number}"} for number in range(500)]
     rules += [{"path": f"/usr/lib/hidden-{number}", "access": "none"} for number in range(500)]
     policies = [write_policy(work, {"filesystem": chosen}) for chosen in ([], rules)]
     for case in ("stat", "open_close"):
@@ -54,7 +54,7 @@ def many_rules(daemon: Daemon, work: Path) -> None:
             samples[policy].append(float(output.split()[-1]))
         plain, ruled = (statistics.median(samples[policy]) for policy in policies)
         print(
-            f"{case:10} {plain:7.0f} ns, with 1,000 rules {ruled:7.0f} ns ({ruled / plain - 1:+.0%})"
+            f"{case:10} {plain:.0f} ns, with the rules {ruled:.0f} ns ({ruled / plain - 1:+.0%})"
         )
 
 

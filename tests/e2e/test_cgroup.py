@@ -1,4 +1,4 @@
-"""Limits where the daemon has a cgroup v2 to give. The rig has one; a real machine's is left alone."""
+"""Limits under a delegated cgroup v2. The rig has one; a real machine's is left alone."""
 
 import os
 from pathlib import Path

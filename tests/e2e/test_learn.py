@@ -6,7 +6,8 @@ from harness.process import free_port
 
 SERVER = """
 import http.server, sys, threading, urllib.request
-server = http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), http.server.SimpleHTTPRequestHandler)
+handler = http.server.SimpleHTTPRequestHandler
+server = http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), handler)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 print(urllib.request.urlopen(f"http://127.0.0.1:{sys.argv[1]}/page").read().decode())
 """
