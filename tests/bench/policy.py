@@ -53,9 +53,7 @@ def many_rules(daemon: Daemon, work: Path) -> None:
             output = daemon.run(opcost, case, options=["--policy", policy], check=True).stdout
             samples[policy].append(float(output.split()[-1]))
         plain, ruled = (statistics.median(samples[policy]) for policy in policies)
-        print(
-            f"{case:10} {plain:.0f} ns, with the rules {ruled:.0f} ns ({ruled / plain - 1:+.0%})"
-        )
+        print(f"{case:10} {plain:.0f} ns, with the rules {ruled:.0f} ns ({ruled / plain - 1:+.0%})")
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 from harness.process import wait_until
 from harness.puppet import puppet
 

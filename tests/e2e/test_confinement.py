@@ -7,6 +7,7 @@ import socket
 from pathlib import Path
 
 import pytest
+
 from harness import BIN, BUILD
 from harness.process import background, open_directory, process_tree
 from harness.puppet import puppet, write_policy

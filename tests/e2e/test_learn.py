@@ -1,6 +1,7 @@
 """A learned policy runs its program again, and gives little else."""
 
 import pytest
+
 from harness import TESTS
 from harness.process import free_port
 

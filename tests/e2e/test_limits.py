@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness.puppet import puppet, write_policy
 
 PYTHON = ["/usr/bin/python3", "-c"]

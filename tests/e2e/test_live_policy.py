@@ -7,6 +7,7 @@ import socket
 import subprocess
 
 import pytest
+
 from harness.process import background
 from harness.puppet import puppet, write_policy
 
