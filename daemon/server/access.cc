@@ -38,6 +38,14 @@ class ClientsParser {
       const Caller caller = Client(entry);
       if (!clients.emplace(caller.prefix, caller).second) Fail(entry, "this name is listed twice");
     }
+    for (const YAML::Node& entry : root["clients"]) {
+      if (entry["sandboxes"] && entry["policies"]) continue;
+      const std::string prefix = entry["name"].Scalar() + "-";
+      const auto other = clients.lower_bound(prefix);
+      if (other == clients.end() || !other->first.starts_with(prefix)) continue;
+      Fail(entry, absl::StrCat("the default pattern '", prefix, "*' takes in the names of '",
+                               other->first, "'; rename one, or give sandboxes and policies"));
+    }
     return clients;
   }
 

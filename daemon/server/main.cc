@@ -43,6 +43,7 @@ UniqueFd PrepareProcess() {
   TuneProcessForStreaming();
   umask(077);
   signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
   signal(SIGCHLD, SIG_IGN);  // The kernel reaps supervisors.
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);

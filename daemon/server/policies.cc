@@ -22,26 +22,17 @@ internal::Request UpdateRequest(const internal::StoredPolicy& stored, Sandbox& s
   internal::Request request;
   internal::UpdatePolicy& update = *request.mutable_update_policy();
   update.set_keep_options(keep_options);
-  update.set_annotation(stored.version().name());
   const absl::MutexLock lock(&sandbox.mutex);
   if (!keep_options) sandbox.fallback.mutable_limits()->MergeFrom(sandbox.options.limits());
+  internal::Annotation annotation;
+  annotation.set_policy_name(stored.version().name());
+  *annotation.mutable_fallback() = sandbox.fallback;
+  update.set_annotation(annotation.SerializeAsString());
   *update.mutable_policy() = LayOver(sandbox.fallback, stored.version().policy());
   if (auto ceiling = AuthorsCeiling(stored, keep_options ? sandbox.options : v1::Policy())) {
     *update.mutable_ceiling() = *std::move(ceiling);
   }
   return request;
-}
-
-// A mistyped path should fail the push, not stop every sandbox that cannot be given it.
-absl::Status CheckSourcesExist(const v1::Policy& policy) {
-  const auto compiled = TRY_STATUS(Policy::Compile(policy));
-  for (const auto& [path, rule] : compiled->files.rules()) {
-    if (rule.FromHost() && access(rule.source.c_str(), F_OK) != 0) {
-      return absl::InvalidArgumentError(
-          ErrnoStatus(absl::StrCat("cannot grant ", Printable(rule.source))).message());
-    }
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -65,7 +56,9 @@ absl::StatusOr<std::shared_ptr<Sandbox>> Policies::Start(const Caller& caller,
   if (choice.has_name()) lock.emplace(&mutex_);
   const internal::StoredPolicy stored = TRY_STATUS(Resolve(caller, choice));
   *start.mutable_policy() = stored.version().policy();
-  start.set_annotation(stored.version().name());
+  internal::Annotation annotation;
+  annotation.set_policy_name(stored.version().name());
+  start.set_annotation(annotation.SerializeAsString());
   if (caller.ceiling != nullptr) {
     if (start.learn()) {
       return absl::PermissionDeniedError(caller.name + " has a ceiling, and so may not learn");
@@ -121,10 +114,9 @@ absl::StatusOr<v1::PushResult> Policies::PushLocked(const Caller& caller, const 
     return absl::FailedPreconditionError(
         absl::StrCat("'", policy.name(), "' is at generation ", current, ", not ", *if_generation));
   }
-  if (!Followers(policy.name()).empty()) RETURN_IF_ERROR(CheckSourcesExist(policy));
-  if (const auto same = store_.Get(policy.name());
-      same.ok() && same->version().policy().SerializeAsString() == policy.SerializeAsString()) {
-    return Distribute(*same);
+  const auto before = store_.Get(policy.name());
+  if (before.ok() && before->version().policy().SerializeAsString() == policy.SerializeAsString()) {
+    return Enforce(*before, Offer(*before));
   }
   internal::StoredPolicy stored;
   v1::PolicyVersion& version = *stored.mutable_version();
@@ -134,44 +126,72 @@ absl::StatusOr<v1::PushResult> Policies::PushLocked(const Caller& caller, const 
   version.set_author(caller.name);
   *version.mutable_policy() = policy;
   if (caller.ceiling != nullptr) *stored.mutable_ceiling() = *caller.ceiling;
-  RETURN_IF_ERROR(store_.Put(stored));
-  return Distribute(stored);
+
+  // Only a supervisor sees some mistakes, such as a missing path. If all refuse, none has changed.
+  const Answers answers = Offer(stored);
+  const auto refused = [](const auto& answer) {
+    return !answer.second.ok() && !absl::IsAborted(answer.second);
+  };
+  if (!answers.empty() && std::all_of(answers.begin(), answers.end(), refused)) {
+    const auto& [sandbox, status] = answers.front();
+    return absl::Status(status.code(), absl::StrCat(sandbox->name, ": ", status.message()));
+  }
+  if (const absl::Status status = store_.Put(stored); !status.ok()) {
+    if (before.ok()) Enforce(*before, Offer(*before)).IgnoreError();
+    return status;
+  }
+  return Enforce(stored, answers);
 }
 
-v1::PushResult Policies::Distribute(const internal::StoredPolicy& stored) {
-  const v1::PolicyVersion& version = stored.version();
-  v1::PushResult result;
-  result.set_name(version.name());
-  result.set_generation(version.generation());
-
+Policies::Answers Policies::Offer(const internal::StoredPolicy& stored) {
+  const uint64_t generation = stored.version().generation();
+  Answers answers;
   // All are asked before any is waited for.
   std::vector<std::pair<std::shared_ptr<Sandbox>, absl::StatusOr<Channel>>> asked;
-  for (const auto& sandbox : Followers(version.name())) {
+  for (const auto& sandbox : Followers(stored.version().name())) {
     sandbox->mutex.Lock();
-    const bool current = sandbox->policy_generation == version.generation();
+    const bool current = sandbox->policy_generation == generation;
     sandbox->mutex.Unlock();
     if (!current) {
       asked.emplace_back(sandbox, sandbox->supervisor->Send(UpdateRequest(stored, *sandbox, true)));
     } else if (!sandbox->supervisor->ended()) {
-      result.set_sandboxes(result.sandboxes() + 1);
+      answers.emplace_back(sandbox, absl::OkStatus());
     }
   }
   for (const auto& [sandbox, channel] : asked) {
     const absl::Status status = channel.ok() ? ReceiveReply(*channel).status() : channel.status();
-    const bool running = !sandbox->supervisor->ended();
-    if (status.ok()) {
-      if (running) result.set_sandboxes(result.sandboxes() + 1);
-      const absl::MutexLock lock(&sandbox->mutex);
-      sandbox->policy_generation = version.generation();
-    } else if (running || absl::IsAborted(status)) {
-      sandbox->supervisor->Kill();
-      v1::PushResult::Stopped& stopped = *result.add_stopped();
-      stopped.set_sandbox(sandbox->name);
-      stopped.set_reason(Printable(status.message()));
-      LogWarning(absl::StrCat("stopped ", sandbox->name, ", which could not take the policy ",
-                              version.name(), ": ", status.message()));
+    if (!sandbox->supervisor->ended() || absl::IsAborted(status)) {
+      answers.emplace_back(sandbox, status);
     }
+    const absl::MutexLock lock(&sandbox->mutex);
+    if (status.ok()) sandbox->policy_generation = generation;
   }
+  return answers;
+}
+
+absl::StatusOr<v1::PushResult> Policies::Enforce(const internal::StoredPolicy& stored,
+                                                 const Answers& answers) {
+  v1::PushResult result;
+  result.set_name(stored.version().name());
+  result.set_generation(stored.version().generation());
+  absl::Status failure;
+  for (const auto& [sandbox, status] : answers) {
+    if (status.ok()) {
+      result.set_sandboxes(result.sandboxes() + 1);
+      continue;
+    }
+    LogWarning(absl::StrCat("stopping ", sandbox->name, ", which could not take the policy ",
+                            result.name(), ": ", status.message()));
+    sandbox->supervisor->Kill();
+    if (!sandbox->supervisor->ended()) {
+      failure = absl::InternalError(
+          absl::StrCat(sandbox->name, " neither took the stored policy nor stopped; push again"));
+    }
+    v1::PushResult::Stopped& stopped = *result.add_stopped();
+    stopped.set_sandbox(sandbox->name);
+    stopped.set_reason(Printable(status.message()));
+  }
+  RETURN_IF_ERROR(failure);
   return result;
 }
 
@@ -217,11 +237,9 @@ void Policies::CatchUp() {
     if (!sandbox->policy_name.empty()) names.insert(sandbox->policy_name);
   }
   for (const std::string& name : names) {
-    if (const auto stored = store_.Get(name); stored.ok()) {
-      Distribute(*stored);
-    } else {
-      LogWarning(stored.status().message());
-    }
+    const auto stored = store_.Get(name);
+    const auto result = stored.ok() ? Enforce(*stored, Offer(*stored)) : stored.status();
+    if (!result.ok()) LogWarning(result.status().message());
   }
 }
 

@@ -34,7 +34,7 @@ class Policies {
                                const v1::SetPolicyRequest& request);
   absl::Status Remove(const Caller& caller, const std::string& name);
 
-  // Finishes the pushes that an earlier daemon had stored when it died.
+  // Brings sandboxes under what is stored, in case an earlier daemon died in mid-push.
   void CatchUp();
 
   const PolicyStore& store() const { return store_; }
@@ -46,8 +46,13 @@ class Policies {
   absl::StatusOr<v1::PushResult> PushLocked(const Caller& caller, const v1::Policy& policy,
                                             std::optional<uint64_t> if_generation)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  v1::PushResult Distribute(const internal::StoredPolicy& stored)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  // What each running follower said to a policy.
+  using Answers = std::vector<std::pair<std::shared_ptr<Sandbox>, absl::Status>>;
+  Answers Offer(const internal::StoredPolicy& stored) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Stops those that did not take it.
+  static absl::StatusOr<v1::PushResult> Enforce(const internal::StoredPolicy& stored,
+                                                const Answers& answers);
 
   absl::Mutex mutex_;
   PolicyStore store_;

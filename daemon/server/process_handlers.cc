@@ -5,6 +5,7 @@
 
 #include "daemon/server/handlers.h"
 #include "daemon/server/stdio_relay.h"
+#include "policy/policy.h"
 
 namespace kvmsbx::handlers {
 namespace {
@@ -37,6 +38,7 @@ absl::Status Run(Daemon& daemon, Context& context, const v1::RunRequest& request
   start.set_learn(given.learn());
   context.record.set_sandbox(start.name());
   context.record.set_policy(given.policy().name());
+  *context.record.mutable_rules() = LayOver(given.policy().rules(), given.options());
   RETURN_IF_ERROR(context.caller.CheckSandbox(start.name()));
   if (given.learn() && given.detached()) {
     return absl::InvalidArgumentError("a detached sandbox has no one to send a learned policy to");

@@ -8,23 +8,31 @@
 #include <set>
 
 #include "daemon/server/warm_pool.h"
+#include "proto/records.pb.h"
 
 namespace kvmsbx {
+
+inline internal::Annotation AnnotationOf(const internal::Start& start) {
+  internal::Annotation annotation;
+  annotation.ParseFromString(start.annotation());
+  return annotation;
+}
 
 struct Sandbox {
   Sandbox(const internal::Start& start, std::shared_ptr<Supervisor> supervisor)
       : name(start.name()),
         detached(start.detached()),
         supervisor(std::move(supervisor)),
-        policy_name(start.annotation()),
-        options(start.options()) {}
+        policy_name(AnnotationOf(start).policy_name()),
+        options(start.options()),
+        fallback(AnnotationOf(start).fallback()) {}
 
   const std::string name;
   const bool detached;
   const std::shared_ptr<Supervisor> supervisor;
 
   absl::Mutex mutex;
-  // The stored policy that it follows, which its supervisor keeps as the annotation.
+  // The stored policy that it follows, if any.
   std::string policy_name ABSL_GUARDED_BY(mutex);
   // Of that policy, as last put in force here. 0 if unknown.
   uint64_t policy_generation ABSL_GUARDED_BY(mutex) = 0;

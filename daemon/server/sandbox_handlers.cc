@@ -33,7 +33,7 @@ v1::Sandbox Describe(const Sandbox& sandbox, bool in_full) {
     room -= std::min(room, word.size() + 1);
   }
   described.set_started_unix_time_us(state.started_unix_time_us());
-  described.set_policy_name(state.start().annotation());
+  described.set_policy_name(AnnotationOf(state.start()).policy_name());
   described.set_generation(state.generation());
   *described.mutable_usage() = state.usage();
   if (state.has_exit()) {

@@ -69,11 +69,18 @@ def test_clients_that_meet_a_leaving_daemon_are_served(own):
 
 
 def test_a_dead_daemons_socket_is_replaced_and_detached_sandboxes_are_kept(own, work):
-    capture([CLI, "run", "-d", "--name", "kept", "sleep", "1000"], env=own, check=True)
+    for command in [
+        "run -d --name kept --timeout 1h sleep 1000",
+        "policy push --name p /dev/stdin",
+        "policy set kept p",
+    ]:
+        capture([CLI, *command.split()], env=own, input="{}", check=True)
     pid = listener_pid(work / "kvmsbx/socket")
     os.kill(pid, signal.SIGKILL)
     wait_until(lambda: not accepts(work / "kvmsbx/socket"), "its death")
     assert capture([CLI, "exec", "kept", "echo", "here"], env=own).stdout == "here\n"
+    kept = json.loads(capture([CLI, "inspect", "--json", "kept"], env=own).stdout)
+    assert (kept["policy_name"], kept["policy"]["limits"]) == ("p", {"timeout": "1h"})
 
 
 def test_a_runtime_directory_that_others_can_use_is_refused(own, work):

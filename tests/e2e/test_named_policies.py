@@ -1,6 +1,7 @@
 """The daemon's store of policies, and what a push, a set and a followed directory do."""
 
 import json
+import resource
 import threading
 
 import pytest
@@ -108,6 +109,7 @@ def test_a_push_that_cannot_work_changes_nothing(daemon):
         (motd("new"), ["--if-generation", 0], "at generation 1, not 0"),
         (motd("new") + "limits: {memory: lots}", [], "'lots'"),
         ("name: web\nfilesystem: [{path: /no/such/folder}]", [], "/no/such/folder"),
+        ("name: web\nfilesystem: [{path: /etc/passwd, access: overlay}]", [], "/etc/passwd"),
         (motd("new"), ["--name", "../web"], "not a policy name"),
         ("limits: {}", [], "has no name"),
     ]:
@@ -115,6 +117,17 @@ def test_a_push_that_cannot_work_changes_nothing(daemon):
         assert (result.returncode, said in result.stderr) == (125, True), result.stderr
     assert reads(daemon, "a") == "old"
     assert [version["generation"] for version in ask(daemon, "policy", "list")] == [1]
+
+
+def test_a_push_that_cannot_be_stored_is_taken_back(daemon):
+    push(daemon, motd("old"), check=True)
+    start(daemon, "a", "--policy", "web")
+    limit = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, limit[1]))
+    assert "too large" in push(daemon, motd("new")).stderr
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, limit)
+    assert reads(daemon, "a") == "old"
+    assert ask(daemon, "policy", "get", "web")["generation"] == 1
 
 
 def test_a_sandbox_that_starts_during_a_push_does_not_miss_it(daemon):

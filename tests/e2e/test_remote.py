@@ -157,13 +157,28 @@ def test_a_ceiling_bounds_every_way_of_granting(remote, work):
     assert remote("ci", "run", work / "program").stdout == ""
 
 
+@pytest.mark.parametrize("pusher", ["ci", "admin"])
+def test_a_push_does_not_follow_a_link_put_in_place_of_an_option(remote, work, pusher):
+    (work / "secret").write_text("secret")
+    granted = work / "allowed/private"
+    remote("ci", *PUSH, input="name: ci-p", check=True)
+    options = ["-d", "--name", "ci-a", "--policy", "ci-p", "--ro", f"{granted}:/x"]
+    remote("ci", "run", *options, "sleep", "1000", check=True)
+    granted.rename(work / "allowed/moved")
+    granted.symlink_to(work)
+    remote(pusher, *PUSH, input="name: ci-p\nlimits: {tasks: 99}")
+    result = remote("ci", "exec", "ci-a", "cat", "/x/secret")
+    assert (result.returncode != 0, result.stdout) == (True, "")
+
+
 def test_the_audit_log_says_who_changed_what(remote):
     remote("ci", *PUSH, input="name: ci-p", check=True)
-    remote("ci", "run", "--name", "ci-a", "true", check=True)
+    remote("ci", "run", "--name", "ci-a", "--tasks", 9, "true", check=True)
     remote("viewer", "ps", check=True)
     remote.refusal("viewer", "policy", "rm", "ci-p")
     remote.daemon.cli("policy", "rm", "ci-p", check=True)
     lines = (remote.daemon.directory / "state/audit.log").read_text().splitlines()
+    assert json.loads(lines[1])["rules"]["limits"] == {"tasks": 9}
     assert [
         (r["caller"], r["method"], r.get("policy", r.get("sandbox")), r["result"].split(":")[0])
         for r in map(json.loads, lines)
@@ -180,6 +195,11 @@ def test_rights_are_read_again_on_sighup(remote, work):
     remote.daemon.process.send_signal(signal.SIGHUP)
     said = "clients.yaml:2:16: 'rihgts' is not known here; did you mean 'rights'?"
     wait_until(lambda: said in remote.daemon.log.read_text(), "the complaint")
+    (work / "clients.yaml").write_text(
+        "clients: [{name: a, rights: run}, {name: a-b, rights: run}]"
+    )
+    remote.daemon.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "takes in the names of 'a-b'" in remote.daemon.log.read_text(), "another")
     remote("viewer", "ps", check=True)
     (work / "clients.yaml").write_bytes(b"\xef\xbb\xbfclients:\r\n- {name: ci, rights: [Run]}\r\n")
     remote.daemon.process.send_signal(signal.SIGHUP)
