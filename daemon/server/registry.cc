@@ -60,11 +60,12 @@ absl::StatusOr<std::shared_ptr<Supervisor>> Registry::StartSupervisor(
   *request.mutable_start() = start;
   auto supervisor = TRY_STATUS(pool_.Take());
   // It died or failed while warming up. The cause may have been mended since.
-  if (supervisor->ended()) {
+  if (supervisor->ended() || !supervisor->owner().Send(request).ok()) {
     supervisor->Dismiss();
     supervisor = TRY_STATUS(pool_.Launch());
+    RETURN_IF_ERROR(supervisor->owner().Send(request));
   }
-  const absl::Status status = Call(supervisor->owner(), request, &stdio).status();
+  const absl::Status status = ReceiveReply(supervisor->owner(), &stdio).status();
   if (status.ok()) return supervisor;
   supervisor->Dismiss();
   return status;

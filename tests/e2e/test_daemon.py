@@ -135,10 +135,11 @@ def test_shutdown_ends_everything_and_tells_clients(new_daemon):
 def test_it_keeps_a_few_warm_and_outlives_their_death(new_daemon):
     daemon = new_daemon("--warm", 2)
     wait_until(lambda: len(process_tree(daemon.process.pid)) == 5, "two warm pairs")
-    for pid in process_tree(daemon.process.pid)[1:]:
+    tree = process_tree(daemon.process.pid)[1:]
+    for pid in tree:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: len(process_tree(daemon.process.pid)) == 1, "their death")
+    wait_until(lambda: not any(os.path.exists(f"/proc/{pid}") for pid in tree[:2]), "their death")
     assert [daemon.run("true").stderr for _ in range(3)] == [""] * 3
 
 
