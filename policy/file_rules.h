@@ -36,11 +36,13 @@ struct FileRule {
   // Empty unless the rule shows a host file.
   std::string source;
   std::optional<std::string> content;
-  // Only the default view has symbolic links.
+  // A symbolic link. No policy can ask for one.
   std::string link;
   bool is_default = false;
   // Left out if it cannot be granted.
   bool optional = false;
+  // The source may not be a socket, FIFO or device.
+  bool plain_only = false;
   // If set, the rule is for this host object (ObjectAt) and no other that takes its name.
   std::string object;
 };

@@ -118,12 +118,14 @@ void Monitor::SetLimits(const internal::Configure& configure) {
   kernel_->max_tasks = configure.tasks();
   kernel_->vfs().write_limit = configure.written();
   const rlim_t files = configure.open_files() != 0 ? configure.open_files() : default_open_files_;
-  kernel_->max_open_files = files;
+  const rlim_t before = kernel_->max_open_files.exchange(files);
+  const auto follow = [&](rlim_t limit) {
+    return limit >= before ? files : std::min(limit, files);
+  };
   const absl::MutexLock lock(&tasks_mutex);
   for (const auto& [pid, process] : kernel_->processes) {
     const rlimit old = process->GetLimit(RLIMIT_NOFILE);
-    process->SetLimit(RLIMIT_NOFILE,
-                      {std::min(old.rlim_cur, files), std::min(old.rlim_max, files)});
+    process->SetLimit(RLIMIT_NOFILE, {follow(old.rlim_cur), follow(old.rlim_max)});
   }
 }
 
@@ -284,7 +286,7 @@ void Monitor::ReportLimit(v1::ExitStatus::Reason reason) {
 }
 
 void Monitor::Denied(const Task&, std::string_view operation, std::string_view subject) {
-  if (!recent_denials_.IsNew(operation, subject)) return;
+  if (!recent_denials_.Admit(operation, subject)) return;
   internal::Notice notice;
   notice.mutable_denied()->set_operation(std::string(operation));
   notice.mutable_denied()->set_subject(std::string(subject));
@@ -293,7 +295,7 @@ void Monitor::Denied(const Task&, std::string_view operation, std::string_view s
 
 void Monitor::ReportUse(Vfs::Use use, std::string_view path) {
   const char kind = static_cast<char>(use);
-  if (!recent_uses_.IsNew({&kind, 1}, path)) return;
+  if (!recent_uses_.Admit({&kind, 1}, path)) return;
   using Used = internal::Notice::Used;
   internal::Notice notice;
   notice.mutable_used()->set_use(use == Vfs::Use::kWrite  ? Used::USE_WRITE

@@ -15,7 +15,7 @@ Result<> RuleFilter::Check(Task& task, int number, const SyscallArgs& args) {
   call.set_action(rule->action == Action::kLog     ? v1::SyscallRule::ACTION_LOG
                   : rule->action == Action::kErrno ? v1::SyscallRule::ACTION_ERRNO
                                                    : v1::SyscallRule::ACTION_KILL);
-  notifier_.Send(notice);
+  if (repeats_.Admit(rule->name, std::to_string(number))) notifier_.Send(notice);
   if (rule->action == Action::kLog) return {};
   if (rule->action == Action::kErrno) return Errno{rule->error};
   // The supervisor ends the sandbox; until then, neither the caller nor its parent may go on.

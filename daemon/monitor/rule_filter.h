@@ -3,6 +3,7 @@
 
 #include "daemon/linux/kernel.h"
 #include "daemon/monitor/notifier.h"
+#include "daemon/monitor/repeat_filter.h"
 #include "policy/syscall_rules.h"
 
 namespace kvmsbx {
@@ -18,6 +19,7 @@ class RuleFilter final : public SyscallFilter {
  private:
   const SyscallRules rules_;
   Notifier& notifier_;
+  RepeatFilter repeats_{100};
 };
 
 }  // namespace kvmsbx

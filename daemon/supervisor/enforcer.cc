@@ -9,6 +9,13 @@
 
 namespace kvmsbx {
 
+bool Enforcer::Regime::MayTellOf(absl::string_view path) const {
+  if (!first_ceiling) return true;
+  const FileRule* rule = first_ceiling->files.Match(path);
+  return rule != nullptr && rule->source == rule->path &&
+         IsWithin(RealPath(std::string(path)), RealPath(rule->source));
+}
+
 absl::Status Enforcer::WarmUp() {
   const absl::MutexLock lock(&change_mutex_);
   defaults_ = DefaultView();
@@ -26,7 +33,23 @@ absl::Status Enforcer::Start(const internal::Start& start) {
     const absl::MutexLock state_lock(&mutex_);
     learner_.emplace();
   }
-  return Apply(start);
+  // The options are checked as the host is now. Later updates may come from a client with more
+  // rights, and must not carry them to wherever a link then leads.
+  std::map<std::string, std::string> sources;
+  const std::shared_ptr<const Policy> options = TRY_STATUS(Policy::Compile(start.options()));
+  for (const auto& [path, rule] : options->files.rules()) {
+    if (rule.FromHost()) sources[rule.source] = RealPath(rule.source);
+  }
+  RETURN_IF_ERROR(Apply(start));
+  const std::shared_ptr<const Regime> first = regime();
+  PathSet checked;
+  for (const auto& [path, rule] : first->view) checked.insert(rule.source);
+  for (auto& [spelling, real] : sources) {
+    // One that the view does not have was overruled, or changed meanwhile: it leads nowhere.
+    view_.history().pinned[spelling] = checked.contains(real) ? std::move(real) : "/dev/null/none";
+  }
+  if (first->first_ceiling) NoteWritten(first->first_ceiling->files.rules(), view_.history());
+  return absl::OkStatus();
 }
 
 absl::Status Enforcer::Update(const internal::UpdatePolicy& update) {
@@ -37,6 +60,9 @@ absl::Status Enforcer::Update(const internal::UpdatePolicy& update) {
                                                       current->generation, ", not ",
                                                       update.if_generation()));
   }
+  if (current->start.learn()) {
+    return absl::FailedPreconditionError("a sandbox that is learning takes no policy");
+  }
   internal::Start start = current->start;
   *start.mutable_policy() = update.policy();
   if (!update.keep_options()) start.clear_options();
@@ -46,20 +72,22 @@ absl::Status Enforcer::Update(const internal::UpdatePolicy& update) {
   return Apply(std::move(start));
 }
 
-absl::StatusOr<FileRules::Map> Enforcer::PlanEntries(const Regime& next) {
+absl::StatusOr<FileRules::Map> Enforcer::PlanEntries(Regime& next) {
   const internal::Start& start = next.start;
   std::shared_ptr<const Policy> ceiling;
   if (start.has_ceiling()) {
     ceiling = TRY_STATUS(Policy::Compile(start.ceiling()));
     RETURN_IF_ERROR(CheckCeiling(*next.policy, *ceiling));
   }
+  next.first_ceiling = next.generation == 1 ? ceiling : regime()->first_ceiling;
   const FileRules* top = ceiling ? &ceiling->files : nullptr;
   FileRules::Map rules = next.policy->files.rules();
   if (start.learn()) rules.merge(Learner::OpenView(defaults_, start.process().caller_cwd()));
   FileRules::Map entries = TRY_STATUS(view_.Plan(defaults_, rules, top));
 
   if (next.generation == 1) {
-    if (const std::optional<FileRule> program = MissingProgram(start.process(), entries)) {
+    const std::optional<FileRule> program = MissingProgram(start.process(), entries);
+    if (program && next.MayTellOf(program->source)) {
       rules.emplace(program->path, *program);
       entries = TRY_STATUS(view_.Plan(defaults_, rules, top));
     }
@@ -127,7 +155,8 @@ void Enforcer::SetFirewall(const Regime& regime) {
 std::optional<std::string> Enforcer::HostSocket(const std::string& path) const {
   const std::shared_ptr<const Regime> current = regime();
   const auto it = current->view.find(path);
-  if (it == current->view.end() || !it->second.FromHost()) return std::nullopt;
+  if (it == current->view.end() || !it->second.FromHost() || it->second.plain_only)
+    return std::nullopt;
   return it->second.source;
 }
 
@@ -138,9 +167,14 @@ std::shared_ptr<const Enforcer::Regime> Enforcer::regime() const {
 
 void Enforcer::NoteDenial(absl::string_view operation, absl::string_view subject) {
   const std::shared_ptr<const Regime> current = regime();
-  std::optional<v1::Denial> denial = ExplainDenial(operation, subject, current->view);
+  const auto exists = [&](const std::string& path) {
+    struct stat status;
+    return current->MayTellOf(path) &&
+           fstatat(AT_FDCWD, path.c_str(), &status, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0;
+  };
+  std::optional<v1::Denial> denial = ExplainDenial(operation, subject, current->view, exists);
   if (!denial && operation == "read" && current->lacks_callers_directory) {
-    denial = ExplainMissAtHome(subject, current->start.process().caller_cwd());
+    denial = ExplainMissAtHome(subject, current->start.process().caller_cwd(), exists);
   }
   if (denial) events_.AddDenial(v1::Event::KIND_DENIED, *std::move(denial));
 }

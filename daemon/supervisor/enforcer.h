@@ -21,8 +21,12 @@ class Enforcer {
  public:
   // What is in force. Each change makes a new one.
   struct Regime {
+    // Whether the client that started the sandbox may learn that the host has `path`.
+    bool MayTellOf(absl::string_view path) const;
+
     internal::Start start;
     std::shared_ptr<const Policy> policy = std::make_shared<Policy>();
+    std::shared_ptr<const Policy> first_ceiling;
     FileRules::Map view;
     bool lacks_callers_directory = false;
     uint64_t generation = 0;
@@ -45,7 +49,7 @@ class Enforcer {
   std::optional<v1::Policy> Learned();
 
  private:
-  absl::StatusOr<FileRules::Map> PlanEntries(const Regime& next)
+  absl::StatusOr<FileRules::Map> PlanEntries(Regime& next)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   absl::Status Apply(internal::Start start) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   absl::Status Configure(View::Change change, const v1::Policy& source, const Limits& limits)

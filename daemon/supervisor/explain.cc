@@ -5,8 +5,6 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <climits>
@@ -42,12 +40,8 @@ Denial Make(Denial::Kind kind, absl::string_view subject, std::string rule, std:
   return denial;
 }
 
-bool Exists(const std::string& path) {
-  struct stat status;
-  return fstatat(AT_FDCWD, path.c_str(), &status, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) == 0;
-}
-
-std::optional<Denial> ExplainFile(bool write, const std::string& path, const FileRules::Map& view) {
+std::optional<Denial> ExplainFile(bool write, const std::string& path, const FileRules::Map& view,
+                                  HostHas exists) {
   const FileRule* rule = FileRules::Match(view, path);
   const Denial::Kind kind = write ? Denial::KIND_WRITE : Denial::KIND_READ;
   const bool by_default = rule == nullptr || rule->is_default;
@@ -60,18 +54,18 @@ std::optional<Denial> ExplainFile(bool write, const std::string& path, const Fil
     if (rule->source != rule->path) return Make(kind, path, name, "");
   }
   if (IsWithin(path, "/proc")) return std::nullopt;
-  const std::string needed = write && !Exists(path) ? std::string(ParentPath(path)) : path;
-  if (!Exists(needed)) return std::nullopt;
+  const std::string needed = write && !exists(path) ? std::string(ParentPath(path)) : path;
+  if (!exists(needed)) return write ? std::optional(Make(kind, path, name, "")) : std::nullopt;
   return Make(kind, path, name, needed == "/" ? "" : Option(write ? "--rw" : "--ro", needed));
 }
 
 }  // namespace
 
 std::optional<Denial> ExplainDenial(absl::string_view operation, absl::string_view subject,
-                                    const FileRules::Map& view) {
+                                    const FileRules::Map& view, HostHas exists) {
   subject = subject.substr(0, PATH_MAX);
   if (absl::StartsWith(subject, "/")) {
-    return ExplainFile(operation != "read", CleanPath(subject), view);
+    return ExplainFile(operation != "read", CleanPath(subject), view, exists);
   }
   if (operation == "connect") {
     return Make(Denial::KIND_CONNECT, subject, "default", Option("--connect", subject));
@@ -86,14 +80,15 @@ std::optional<Denial> ExplainDenial(absl::string_view operation, absl::string_vi
   return Make(Denial::KIND_SYSCALL, subject, "default", "");
 }
 
-std::optional<Denial> ExplainMissAtHome(absl::string_view path, const std::string& caller_cwd) {
+std::optional<Denial> ExplainMissAtHome(absl::string_view path, const std::string& caller_cwd,
+                                        HostHas exists) {
   const std::string clean = CleanPath(path.substr(0, PATH_MAX));
   if (!IsWithin(clean, kHome)) return std::nullopt;
   // Programs look for their settings at home on purpose.
   const std::string name = Rebase(clean, kHome, "/");
   if (name.starts_with("/.") && !IsWithin(name, "/.git")) return std::nullopt;
   const std::string meant = Rebase(name, "/", caller_cwd);
-  if (!Exists(meant)) return std::nullopt;
+  if (!exists(meant)) return std::nullopt;
   return Make(Denial::KIND_READ, meant, "default", Option("--ro", caller_cwd));
 }
 

@@ -1,6 +1,8 @@
 // Puts what happened to a sandbox into words that a user can act on.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <optional>
 
 #include "policy/policy.h"
@@ -8,11 +10,15 @@
 
 namespace kvmsbx {
 
+// Whether the host is known to have a path.
+using HostHas = absl::FunctionRef<bool(const std::string&)>;
+
 // Nothing if the policy made no difference, as for a path that the host does not have either.
 std::optional<v1::Denial> ExplainDenial(absl::string_view operation, absl::string_view subject,
-                                        const FileRules::Map& view);
+                                        const FileRules::Map& view, HostHas exists);
 // For a name that was missed at home, if the caller's directory, which it stands in for, has it.
-std::optional<v1::Denial> ExplainMissAtHome(absl::string_view path, const std::string& caller_cwd);
+std::optional<v1::Denial> ExplainMissAtHome(absl::string_view path, const std::string& caller_cwd,
+                                            HostHas exists);
 v1::Denial ExplainCall(const internal::Notice::Call& call);
 
 // How a process ended by itself.

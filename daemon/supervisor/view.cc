@@ -64,7 +64,8 @@ absl::StatusOr<std::shared_ptr<const View::Mount>> View::MountFor(const FileRule
   std::string source = IsPrivate(rule) ? TRY_STATUS(PrivateSource(rule)) : rule.source;
   std::string key = absl::StrCat(rule.path, kSeparator, source, kSeparator,
                                  rule.object.empty() ? ObjectAt(source) : rule.object,
-                                 IsWritable(rule) ? "w" : "r", rule.is_default ? "d" : "");
+                                 IsWritable(rule) ? "w" : "r", rule.is_default ? "d" : "",
+                                 rule.plain_only ? "p" : "");
   for (const std::string& mask : masks) {
     absl::StrAppend(&key, kSeparator, mask, kSeparator, ObjectAt(source + mask));
   }
@@ -86,6 +87,11 @@ absl::StatusOr<std::shared_ptr<const View::Mount>> View::MountFor(const FileRule
   if (!rule.object.empty() && rule.object != ObjectAt("", top.get())) {
     return absl::NotFoundError("it has been replaced");
   }
+  if (struct stat status;
+      rule.plain_only &&
+      (fstat(top.get(), &status) != 0 || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))) {
+    return absl::PermissionDeniedError("the ceiling does not name this socket, FIFO or device");
+  }
   const auto mount =
       std::make_shared<const Mount>(Mount{++last_id_, TRY_STATUS(mounter_.Grant(top, options))});
   change.configure.add_new_mounts(mount->id);
@@ -106,9 +112,7 @@ absl::StatusOr<std::string> View::PrivateSource(const FileRule& rule) {
 
 void View::Commit(Change change) {
   mounts_ = std::move(change.mounts);
-  for (const auto& [path, rule] : change.entries) {
-    if (rule.FromHost() && rule.access == FileAccess::kWrite) written_.insert(rule.source);
-  }
+  NoteWritten(change.entries, history_);
 }
 
 }  // namespace kvmsbx

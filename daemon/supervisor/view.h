@@ -34,10 +34,11 @@ class View {
 
   absl::StatusOr<FileRules::Map> Plan(const FileRules::Map& defaults, const FileRules::Map& rules,
                                       const FileRules* ceiling) const {
-    return PlanView(defaults, rules, written_, ceiling);
+    return PlanView(defaults, rules, history_, ceiling);
   }
   absl::StatusOr<Change> Prepare(FileRules::Map entries);
   void Commit(Change change);
+  ViewHistory& history() { return history_; }
 
  private:
   absl::StatusOr<std::shared_ptr<const Mount>> MountFor(const FileRule& rule,
@@ -50,7 +51,7 @@ class View {
   uint64_t last_id_ = 0;
   // What the sandbox wrote to scratch directories, overlays and files outlives a change of policy.
   std::map<std::string, std::string> private_sources_;
-  PathSet written_;
+  ViewHistory history_;
 };
 
 }  // namespace kvmsbx

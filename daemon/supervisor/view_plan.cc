@@ -50,7 +50,8 @@ std::string Resolve(absl::string_view path,
 
 // The link that the view would have at `path` if no rule of the policy named that very path.
 std::string LinkInView(const FileRules::Map& view, const std::string& path) {
-  if (const auto it = view.find(path); it != view.end() && it->second.is_default) {
+  if (const auto it = view.find(path);
+      it != view.end() && (it->second.is_default || !it->second.link.empty())) {
     return it->second.link;
   }
   const FileRule* above = FileRules::Match(view, ParentPath(path));
@@ -86,25 +87,19 @@ absl::Status CheckLinks(const FileRule& rule, const Source& source, const PathSe
   return absl::OkStatus();
 }
 
-FileRules WithRealSources(const FileRules& rules) {
-  FileRules::Map real = rules.rules();
-  for (auto& [path, rule] : real) {
-    if (rule.FromHost()) rule.source = RealPath(rule.source);
-  }
-  return FileRules(std::move(real));
-}
-
-absl::StatusOr<FileRules::Map> ResolveSources(FileRules::Map rules, PathSet written) {
-  std::map<std::string, Source> sources;
-  for (const auto& [path, rule] : rules) {
+absl::StatusOr<FileRules::Map> ResolveSources(FileRules::Map rules, const ViewHistory& history) {
+  for (auto& [path, rule] : rules) {
     if (!rule.FromHost()) continue;
-    const Source& source = sources[path] = ResolveSource(rule.source);
+    if (const auto pin = history.pinned.find(rule.source); pin != history.pinned.end()) {
+      rule.source = pin->second;
+      // If it is gone or has become a link, that must not hold up an update.
+      rule.optional = true;
+      continue;
+    }
+    Source source = ResolveSource(rule.source);
     if (IsWithin(source.real, "/proc")) return Mistake(rule.source, "leads to the host's /proc");
-    if (rule.access == FileAccess::kWrite) written.insert(source.real);
-  }
-  for (auto& [path, source] : sources) {
-    RETURN_IF_ERROR(CheckLinks(rules[path], source, written));
-    rules[path].source = std::move(source.real);
+    RETURN_IF_ERROR(CheckLinks(rule, source, history.written));
+    rule.source = std::move(source.real);
   }
   return rules;
 }
@@ -118,6 +113,36 @@ std::string PlaceOf(const FileRule& rule, const FileRules::Map& view) {
   }
   return AbsolutePath(rule.path.substr(rule.path.rfind('/') + 1),
                       ResolveInView(view, ParentPath(rule.path)));
+}
+
+// Otherwise the guest could point such a link elsewhere, and with it the rule at the next update.
+void FixLinks(const std::string& path, const FileRules::Map& linked, FileRules::Map& links) {
+  Resolve(path, [&](const std::string& step) {
+    std::string link = LinkInView(linked, step);
+    const FileRule* above = FileRules::Match(linked, ParentPath(step));
+    if (!link.empty() && above != nullptr && above->access == FileAccess::kWrite) {
+      links[step] = {.path = step, .link = link};
+    }
+    return link;
+  });
+}
+
+// Moves each rule to where its path leads.
+FileRules::Map PlaceRules(const FileRules::Map& defaults, const FileRules::Map& rules) {
+  // A directory's rule is placed before those beneath it, whose paths may pass through its links.
+  FileRules::Map linked = defaults;
+  FileRules::Map view;
+  FileRules::Map links;
+  for (auto [path, rule] : rules) {
+    FixLinks(path, linked, links);
+    rule.path = PlaceOf(rule, linked);
+    if (rule.access != FileAccess::kNone) linked.insert_or_assign(rule.path, rule);
+    // Of two spellings of one path, the one that hides it decides.
+    const auto it = view.find(rule.path);
+    if (it == view.end() || it->second.access != FileAccess::kNone) view[rule.path] = rule;
+  }
+  view.merge(links);
+  return view;
 }
 
 void HideAliases(FileRules::Map& view) {
@@ -139,6 +164,19 @@ void HideAliases(FileRules::Map& view) {
     }
   }
   for (const std::string& alias : aliases) view.emplace(alias, FileRule{alias, FileAccess::kNone});
+}
+
+absl::Status HoldToCeiling(FileRules::Map& view, FileRules::Map ceiling) {
+  HideAliases(ceiling);
+  PathSet named;
+  for (const auto& [path, rule] : ceiling) named.insert(rule.source);
+  const FileRules top(std::move(ceiling));
+  const FileRules all(view);
+  for (const auto& [path, rule] : all.rules()) {
+    RETURN_IF_ERROR(CheckFileCeiling(rule, rule.source, all, top));
+    view[path].plain_only = !named.contains(rule.source);
+  }
+  return absl::OkStatus();
 }
 
 bool InsideHidden(const FileRules::Map& rules, absl::string_view path) {
@@ -165,25 +203,22 @@ std::string HostPathOf(const FileRules::Map& view, absl::string_view path) {
   return rule != nullptr && rule->FromHost() ? Rebase(path, rule->path, rule->source) : "";
 }
 
-absl::StatusOr<FileRules::Map> PlanView(const FileRules::Map& defaults, const FileRules::Map& rules,
-                                        const PathSet& written, const FileRules* ceiling) {
-  const FileRules::Map sourced = TRY_STATUS(ResolveSources(rules, written));
-  // A directory's rule is placed before those beneath it, whose paths may pass through its links.
-  FileRules::Map linked = defaults;
-  FileRules::Map view;
-  for (auto [path, rule] : sourced) {
-    rule.path = PlaceOf(rule, linked);
-    if (rule.access != FileAccess::kNone) linked.insert_or_assign(rule.path, rule);
-    // Of two spellings of one path, the one that hides it decides.
-    const auto it = view.find(rule.path);
-    if (it == view.end() || it->second.access != FileAccess::kNone) view[rule.path] = rule;
+void NoteWritten(const FileRules::Map& rules, ViewHistory& history) {
+  for (const auto& [path, rule] : rules) {
+    if (!rule.FromHost() || rule.access != FileAccess::kWrite) continue;
+    const auto pin = history.pinned.find(rule.source);
+    history.written.insert(pin != history.pinned.end() ? pin->second : RealPath(rule.source));
   }
+}
+
+absl::StatusOr<FileRules::Map> PlanView(const FileRules::Map& defaults, const FileRules::Map& rules,
+                                        ViewHistory history, const FileRules* ceiling) {
+  NoteWritten(rules, history);
+  if (ceiling != nullptr) NoteWritten(ceiling->rules(), history);
+  FileRules::Map view = PlaceRules(defaults, TRY_STATUS(ResolveSources(rules, history)));
   if (ceiling != nullptr) {
-    const FileRules top = WithRealSources(*ceiling);
-    const FileRules all(view);
-    for (const auto& [path, rule] : all.rules()) {
-      RETURN_IF_ERROR(CheckFileCeiling(rule, rule.source, all, top));
-    }
+    const FileRules::Map top = TRY_STATUS(ResolveSources(ceiling->rules(), history));
+    RETURN_IF_ERROR(HoldToCeiling(view, PlaceRules(defaults, top)));
   }
   // Hiding a directory takes the default entries in it along.
   FileRules::Map shown = defaults;

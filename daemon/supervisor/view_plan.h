@@ -15,13 +15,26 @@ namespace kvmsbx {
 
 using PathSet = std::set<std::string>;
 
+// What earlier policies of a sandbox mean for the next.
+struct ViewHistory {
+  // Host directories that the sandbox, or whoever started it, has been able to write.
+  PathSet written;
+  // Sources that were resolved once and for all, by their spelling.
+  std::map<std::string, std::string> pinned;
+};
+
 // `rules` laid over `defaults`, so that they hold for objects and not for spellings:
 // - no path has a link of the view in it, and no source has a link of the host;
-// - what a rule hides is also hidden wherever another rule shows the same host object.
-// `written` holds the host directories that the sandbox has been able to write. Links in those, and
-// in the ones that `rules` add, may be the guest's work, so a source may not leave by one.
+// - a link that a rule's path crosses in a writable grant becomes an entry, so it cannot be
+// changed;
+// - what a rule hides is also hidden wherever another rule shows a directory that holds it.
+// Links in directories that `history`, `rules` or `ceiling` make writable may be a guest's work, so
+// no source may leave by one.
 absl::StatusOr<FileRules::Map> PlanView(const FileRules::Map& defaults, const FileRules::Map& rules,
-                                        const PathSet& written, const FileRules* ceiling);
+                                        ViewHistory history, const FileRules* ceiling);
+
+// Adds the host directories that `rules` make writable.
+void NoteWritten(const FileRules::Map& rules, ViewHistory& history);
 
 // For each entry's path, the paths beneath it whose host objects it must not give access to.
 std::map<std::string, std::vector<std::string>> PlanMasks(const FileRules::Map& view);

@@ -65,6 +65,8 @@ def test_open_files(daemon, work):
     with puppet(daemon, work, {"limits": {"open_files": 16}}) as guest:
         assert guest("[os.dup(0) for _ in range(99)]") == "EMFILE"
         assert guest("os.fstat(15) and os.fstat(16)") == "EBADF"
+        guest.set_policy({"limits": {"open_files": 32}})
+        assert guest("os.dup(0)") == 16
 
 
 def test_a_limit_can_be_lowered_while_it_runs(daemon, work):

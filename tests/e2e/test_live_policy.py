@@ -173,3 +173,28 @@ def test_the_program_keeps_its_own_file(daemon, work, granted):
             if step == 1:
                 os.unlink(program)
             daemon.cli("policy", "set", options[1], write_policy(work, {}), check=True)
+
+
+def test_a_link_that_a_rule_crosses_stays_put(daemon, work):
+    (work / "real").write_text("secret")
+    (work / "link").symlink_to("real")
+    policy = granting(work)
+    policy["filesystem"].append({"path": "/data/link", "access": "none"})
+    with puppet(daemon, work, policy) as guest:
+        assert guest("os.unlink('/data/link')") == "EBUSY"
+        guest.set_policy(policy)
+        assert guest("open('/data/real')") == "ENOENT"
+
+
+def test_kept_options_do_not_follow_a_new_link(daemon, work):
+    for name in ["given", "private"]:
+        (work / name).mkdir()
+    (work / "private/key").write_text("secret")
+    with puppet(daemon, work, {}, ["--ro", f"{work}/given:/x"]) as guest:
+        update = ["policy", "set", "--keep-options", guest.name, write_policy(work, {})]
+        daemon.cli(*update, check=True)
+        assert guest("os.listdir('/x')") == []
+        (work / "given").rmdir()
+        (work / "given").symlink_to("private")
+        daemon.cli(*update, check=True)
+        assert guest("open('/x/key')") == "ENOENT"

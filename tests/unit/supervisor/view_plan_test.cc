@@ -27,7 +27,7 @@ class ViewPlan : public testing::Test {
     rules_[path] = {path, access, source.empty() ? "" : top_ + source};
   }
   absl::StatusOr<FileRules::Map> Plan(const PathSet& written = {}) {
-    return PlanView(defaults_, rules_, written, nullptr);
+    return PlanView(defaults_, rules_, {written}, nullptr);
   }
 
   std::string top_;
@@ -79,6 +79,43 @@ TEST_F(ViewPlan, ALinkDoesNotLeadPastACeiling) {
   EXPECT_TRUE(PlanView({}, rules_, {}, &ceiling).ok());
   Add("/x", FileAccess::kRead, "/app/out");
   EXPECT_TRUE(absl::IsPermissionDenied(PlanView({}, rules_, {}, &ceiling).status()));
+}
+
+TEST_F(ViewPlan, ALinkThatARuleCrossesCannotBeChanged) {
+  Add("/a", FileAccess::kWrite, "/app");
+  Add("/a/link/key", FileAccess::kNone);
+  EXPECT_EQ(Plan()->at("/a/link").link, "real");
+}
+
+TEST_F(ViewPlan, APinnedSourceIsNotResolvedAgain) {
+  Add("/x", FileAccess::kRead, "/app/out");
+  const ViewHistory history{.pinned = {{top_ + "/app/out", top_ + "/app/out"}}};
+  EXPECT_EQ(PlanView({}, rules_, history, nullptr)->at("/x").source, top_ + "/app/out");
+}
+
+TEST_F(ViewPlan, APlantedLinkDoesNotWidenACeiling) {
+  Add("/a", FileAccess::kWrite, "/app");
+  Add("/cache", FileAccess::kRead, "/app/out");
+  const FileRules ceiling(std::exchange(rules_, {}));
+  Add("/x", FileAccess::kRead, "/other");
+  EXPECT_FALSE(PlanView({}, rules_, {}, &ceiling).ok());
+}
+
+TEST_F(ViewPlan, ACeilingHidesWhatItsLinksLeadTo) {
+  Add("/a", FileAccess::kRead, "/app");
+  Add("/a/link", FileAccess::kNone);
+  const FileRules ceiling(std::exchange(rules_, {}));
+  Add("/x", FileAccess::kRead, "/app/real");
+  EXPECT_TRUE(absl::IsPermissionDenied(PlanView({}, rules_, {}, &ceiling).status()));
+}
+
+TEST_F(ViewPlan, OnlyWhatACeilingNamesMayBeASocket) {
+  Add("/a", FileAccess::kRead, "/app");
+  const FileRules ceiling(rules_);
+  Add("/s", FileAccess::kRead, "/app/socket");
+  const FileRules::Map view = PlanView({}, rules_, {}, &ceiling).value();
+  EXPECT_FALSE(view.at("/a").plain_only);
+  EXPECT_TRUE(view.at("/s").plain_only);
 }
 
 }  // namespace
