@@ -13,8 +13,8 @@ namespace {
 
 constexpr uint64_t kFirstSlotBytes = uint64_t{128} << 20;
 constexpr uint64_t kLargestSlotBytes = uint64_t{4} << 30;
-// Each may take one of the host's 65,530 mappings, which threads and the heap need too.
-constexpr size_t kMaxFileBlocks = 32768;
+// These draw on the host's 65,530 mappings, which threads and the heap need too.
+constexpr size_t kMaxFileBlocks = 32768, kMaxDividedBlocks = 4096;
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
 // A slot that holds nothing and exists to be deleted.
@@ -84,6 +84,7 @@ Result<PhysAddr> PhysicalMemory::AllocateBlock() {
 
 void PhysicalMemory::FreeBlock(PhysAddr block) {
   absl::MutexLock lock(&mutex_);
+  if (divided_blocks_.erase(block) != 0) madvise(Host(block), kBlockBytes, MADV_DODUMP);
   free_blocks_.insert(block);
 }
 
@@ -111,7 +112,19 @@ void PhysicalMemory::Discard(PhysRange range) {
   madvise(Host(range.start), range.size, MADV_DONTNEED);
 }
 
+// When the host splits a mapping in a place where a huge page could be, it invalidates all 2 MiB. A
+// flag on the block's last page, which changes nothing else, makes it two mappings for good.
+void PhysicalMemory::Divide(PhysAddr block) {
+  absl::MutexLock lock(&mutex_);
+  if (divided_blocks_.size() < kMaxDividedBlocks && divided_blocks_.insert(block).second) {
+    madvise(Host(block + kBlockBytes - kPageBytes), kPageBytes, MADV_DONTDUMP);
+  }
+}
+
 void PhysicalMemory::Invalidate(PhysRange range) {
+  for (const PhysAddr edge : {range.start, range.end()}) {
+    if (edge % kBlockBytes != 0) Divide(edge & -kBlockBytes);
+  }
   // On x86 a writable page is readable, so other threads go on undisturbed.
   ++invalidations_started_;
   const bool changed = mprotect(Host(range.start), range.size, PROT_WRITE) == 0;

@@ -71,6 +71,7 @@ class PhysicalMemory {
   Result<> Grow() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Result<> SetSlot(uint32_t slot, PhysRange range);
   Result<> MapAnonymous(PhysRange range);
+  void Divide(PhysAddr block);
 
   const int vm_fd_;
   uint8_t* const base_;
@@ -79,6 +80,7 @@ class PhysicalMemory {
   std::atomic<size_t> file_blocks_ = 0;
   absl::Mutex mutex_;
   std::set<PhysAddr> free_blocks_ ABSL_GUARDED_BY(mutex_);
+  std::set<PhysAddr> divided_blocks_ ABSL_GUARDED_BY(mutex_);
   PhysAddr used_end_ ABSL_GUARDED_BY(mutex_);
   PhysAddr slots_end_ ABSL_GUARDED_BY(mutex_);
   uint32_t next_slot_ ABSL_GUARDED_BY(mutex_) = 1;

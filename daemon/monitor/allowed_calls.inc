@@ -4,6 +4,7 @@
 // Threads, signals and time.
 SYS_clock_gettime,
 SYS_clock_nanosleep,
+SYS_gettimeofday,
 SYS_exit,
 SYS_exit_group,
 SYS_futex,

@@ -22,6 +22,7 @@ constexpr RangeSet::Range kLow32Bits = {uint64_t{1} << 30, uint64_t{2} << 30};
 
 // How much of a new mapping gets page table entries before it is touched.
 constexpr uint64_t kAnonymousAhead = 8 * kPageSize;
+constexpr uint64_t kRecycledAhead = 64 * kPageSize;
 constexpr uint64_t kFileAhead = uint64_t{64} << 20;
 constexpr uint64_t kProgramDataAhead = uint64_t{2} << 20;
 
@@ -127,8 +128,9 @@ void AddressSpace::FillAhead(const Mapping& mapping, int flags) {
     }
     (void)pager_->Fill(mapping, first(kFileAhead), Access::kRead, Use::kMaybe);
   } else if (IsPrivateWritable(mapping) && mapping.size() <= kFileAhead) {
-    Pager::Range range =
-        first(mapping.size() <= 2 * kAnonymousAhead ? mapping.size() : kAnonymousAhead);
+    const bool whole = mapping.size() <= std::clamp(machine_.frames().resident_free_bytes(),
+                                                    2 * kAnonymousAhead, kRecycledAhead);
+    Pager::Range range = first(whole ? mapping.size() : kAnonymousAhead);
     if ((flags & (MAP_STACK | MAP_GROWSDOWN)) != 0)
       range = {mapping.end - range.size(), mapping.end};
     (void)pager_->Fill(mapping, range, Access::kRead, Use::kMaybe);

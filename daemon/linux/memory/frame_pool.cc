@@ -36,6 +36,11 @@ Result<PhysRange> FramePool::Allocate(uint64_t size, Use use) {
   return frames;
 }
 
+uint64_t FramePool::resident_free_bytes() {
+  absl::MutexLock lock(&mutex_);
+  return resident_.total();
+}
+
 Result<PhysRange> FramePool::AllocateHuge() {
   const PhysAddr block = TRY(memory_.AllocateBlock());
   memory_.PopulateHuge(block);

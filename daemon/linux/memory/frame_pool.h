@@ -31,6 +31,9 @@ class FramePool {
   // Counts frames that have never been touched too.
   uint64_t used_bytes() const { return used_bytes_; }
 
+  // Free frames that cost nothing more to use.
+  uint64_t resident_free_bytes();
+
   // At least one page and at most `size` bytes.
   Result<PhysRange> Allocate(uint64_t size, Use use);
   // A whole block of zeros on a huge host page, if the host has one.
