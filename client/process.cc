@@ -24,6 +24,15 @@ absl::Status EndedEarly(Stream& stream) {
   return absl::InternalError("the daemon ended the call without an answer");
 }
 
+// A pipe that has been filled in one go carries a bulk stream, which moves with far fewer wake-ups
+// through a larger one. Any other kind of file refuses.
+void WidenIfFilled(int fd, size_t moved, bool& widened) {
+  constexpr size_t kDefaultPipeBytes = 64 << 10;
+  constexpr int kWidePipeBytes = 1 << 20;
+  if (moved >= kDefaultPipeBytes && !std::exchange(widened, true))
+    fcntl(fd, F_SETPIPE_SZ, kWidePipeBytes);
+}
+
 }  // namespace
 
 template <typename Request>
@@ -54,6 +63,7 @@ absl::StatusOr<Process> Process::Exec(const Connection& daemon, v1::ExecRequest:
 
 void Process::SendInput(int fd, int stop_fd) {
   const bool terminal = isatty(fd);
+  bool widened = false;
   while (fd >= 0) {
     pollfd fds[] = {{stop_fd, POLLIN}, {fd, POLLIN}};
     if (poll(fds, 2, -1) < 0) continue;
@@ -68,6 +78,7 @@ void Process::SendInput(int fd, int stop_fd) {
     if (got < 0 && (errno == EINTR || errno == EAGAIN)) continue;
     if (got <= 0) break;
     input_->resize(got);
+    WidenIfFilled(fd, input_->size(), widened);
     if (!stream_->Write(*request_)) return;
   }
   stream_->CloseWriting();
@@ -91,8 +102,11 @@ absl::StatusOr<v1::ProcessEvent> Process::Communicate(Stdio stdio) {
   std::thread sender(&Process::SendInput, this, stdio.input, stop.get());
   v1::ProcessEvent event;
   absl::Status delivered;
+  bool widened = false;
   while (delivered.ok() && stream_->Read(event) && !event.has_exit()) {
-    if (event.has_output()) delivered = Deliver(event.output(), stdio);
+    if (!event.has_output()) continue;
+    WidenIfFilled(stdio.output, event.output().data().size(), widened);
+    delivered = Deliver(event.output(), stdio);
   }
   eventfd_write(stop.get(), 1);
   // After an exit the daemon ends the call itself, which wakes the sender.
