@@ -11,4 +11,7 @@ enum MonitorFd : int {
   kMonitorFdEnd,
 };
 
+// The monitor's one optional argument, which turns the mailbox off for comparisons.
+inline constexpr char kExitsOnlyArgument[] = "--exits-only";
+
 }  // namespace kvmsbx

@@ -39,7 +39,7 @@ Machine::Machine(std::unique_ptr<vcpu::Vm> vm)
       mapped_files_(vm_->memory()),
       leaves_(vm_->tables()),
       scheduler_(*vm_),
-      mailbox_(vm_->system().common(), scheduler_) {}
+      mailbox_(vm_->system().common(), scheduler_, [this] { frames_.Prepare(); }) {}
 
 absl::StatusOr<std::unique_ptr<Machine>> Machine::Create(int kvm_fd, bool use_mailbox) {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);

@@ -11,17 +11,17 @@
 namespace kvmsbx {
 namespace {
 
-absl::StatusOr<Monitor*> WarmUp() {
+absl::StatusOr<Monitor*> WarmUp(bool mailbox) {
   UniqueFd devpts = TRY_STATUS(Confine());
-  Monitor* monitor = TRY_STATUS(
-      Monitor::Create(UniqueFd(kKvmFd), std::move(devpts), Channel(UniqueFd(kNoticeFd))));
+  Monitor* monitor = TRY_STATUS(Monitor::Create({UniqueFd(kKvmFd), mailbox}, std::move(devpts),
+                                                Channel(UniqueFd(kNoticeFd))));
   AttachNetwork(UniqueFd(kNetworkFd));
   return monitor;
 }
 
-int Run() {
+int Run(bool mailbox) {
   const Channel control{UniqueFd(kControlFd)};
-  const absl::StatusOr<Monitor*> monitor = WarmUp();
+  const absl::StatusOr<Monitor*> monitor = WarmUp(mailbox);
   internal::Answer answer;
   *answer.mutable_error() = ToProto(monitor.status());
   if (!control.Send(answer).ok() || !monitor.ok()) {
@@ -42,9 +42,9 @@ int Run() {
 }  // namespace
 }  // namespace kvmsbx
 
-int main() {
+int main(int argc, char** argv) {
   // An arena for each of thousands of threads would cost more than the odd wait for one.
   mallopt(M_ARENA_MAX, 2);
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  _exit(kvmsbx::Run());
+  _exit(kvmsbx::Run(argc < 2 || std::string_view(argv[1]) != kvmsbx::kExitsOnlyArgument));
 }

@@ -55,9 +55,9 @@ ViewEntry::Kind KindOf(const internal::ViewEntry& entry) {
 Monitor::Monitor(UniqueFd devpts, Channel notices)
     : notifier_(std::move(notices)), ptys_(std::make_shared<PtyTable>(std::move(devpts))) {}
 
-absl::StatusOr<Monitor*> Monitor::Create(UniqueFd kvm, UniqueFd devpts, Channel notices) {
+absl::StatusOr<Monitor*> Monitor::Create(KernelOptions options, UniqueFd devpts, Channel notices) {
   std::unique_ptr<Monitor> monitor(new Monitor(std::move(devpts), std::move(notices)));
-  monitor->kernel_ = TRY_STATUS(Kernel::Create({.kvm = std::move(kvm)}, *monitor));
+  monitor->kernel_ = TRY_STATUS(Kernel::Create(std::move(options), *monitor));
   monitor->default_open_files_ = monitor->kernel_->max_open_files;
   monitor->system_entries_ = SystemEntries(monitor->ptys_);
   monitor->kernel_->vfs().write_limit_reached = [self = monitor.get()] {

@@ -18,7 +18,7 @@ namespace kvmsbx {
 class Monitor final : public Host {
  public:
   // Makes the VM. A monitor is never destroyed.
-  static absl::StatusOr<Monitor*> Create(UniqueFd kvm, UniqueFd devpts, Channel notices);
+  static absl::StatusOr<Monitor*> Create(KernelOptions options, UniqueFd devpts, Channel notices);
 
   // One thread calls this.
   absl::Status Obey(const internal::Command& command, std::vector<UniqueFd> fds,

@@ -9,7 +9,7 @@
 namespace kvmsbx {
 namespace {
 
-constexpr absl::Duration kHeadStart = absl::Milliseconds(250);
+constexpr absl::Duration kHeadStart = absl::Milliseconds(90);
 
 }  // namespace
 

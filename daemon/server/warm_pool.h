@@ -30,9 +30,7 @@ class WarmPool {
   bool HasWork() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
     return closed_ || (!failing_ && warm_.size() < size_);
   }
-  bool HasUrgentWork() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
-    return closed_ || warm_.empty() || warm_.size() + 1 < size_;
-  }
+  bool HasUrgentWork() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) { return closed_ || warm_.empty(); }
 
   const std::string directory_;
   const size_t size_;

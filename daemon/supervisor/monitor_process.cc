@@ -33,12 +33,14 @@ using Inheritance = std::array<int, kMonitorFdEnd>;
   for (int target = 0; target < kMonitorFdEnd; ++target) dup2(fds[target], target);
   close_range(kMonitorFdEnd, ~0U, CLOSE_RANGE_CLOEXEC);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  const char* const args[] = {"kvmsbx-monitor", nullptr};
+  const char* mailbox = getenv("KVMSBX_MAILBOX");
+  const bool exits_only = mailbox != nullptr && std::string_view(mailbox) == "off";
+  const char* const args[] = {"kvmsbx-monitor", exits_only ? kExitsOnlyArgument : nullptr, nullptr};
   // It is told when its ids have been mapped.
   char go;
   if (read(kControlFd, &go, 1) == 1 && (!drop_groups || syscall(SYS_setgroups, 0, nullptr) == 0) &&
       syscall(SYS_setresgid, 0, 0, 0) == 0 && syscall(SYS_setresuid, 0, 0, 0) == 0) {
-    syscall(SYS_execveat, program, "", args, args + 1, AT_EMPTY_PATH);
+    syscall(SYS_execveat, program, "", args, args + 2, AT_EMPTY_PATH);
   }
   perror("cannot execute kvmsbx-monitor");
   _exit(1);

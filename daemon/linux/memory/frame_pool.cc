@@ -8,6 +8,8 @@ namespace {
 using vcpu::kBlockBytes;
 
 constexpr uint64_t kMaxResidentFreeBytes = uint64_t{16} << 20;
+constexpr uint64_t kMaxPreparedBytes = uint64_t{1} << 20;
+constexpr uint64_t kPreparationStep = 8 * vcpu::kPageBytes;
 
 PhysRange Take(RangeSet& from, uint64_t size) {
   const RangeSet::Range found = from.BestFit(size);
@@ -18,22 +20,36 @@ PhysRange Take(RangeSet& from, uint64_t size) {
 
 }  // namespace
 
+Result<PhysRange> FramePool::TakeClean(uint64_t size) {
+  if (clean_.total() == 0) {
+    const PhysAddr block = TRY(memory_.AllocateBlock());
+    clean_.Add({block, block + kBlockBytes});
+  }
+  return Take(clean_, size);
+}
+
 Result<PhysRange> FramePool::Allocate(uint64_t size, Use use) {
   PhysRange frames;
   bool resident = false;
   {
     absl::MutexLock lock(&mutex_);
     resident = resident_.total() > 0;
-    if (!resident && clean_.total() == 0) {
-      const PhysAddr block = TRY(memory_.AllocateBlock());
-      clean_.Add({block, block + kBlockBytes});
-    }
-    frames = Take(resident ? resident_ : clean_, size);
+    frames = resident ? Take(resident_, size) : TRY(TakeClean(size));
+    const uint64_t reserve = std::min(kMaxPreparedBytes, (used_bytes_ += frames.size) / 2);
+    wanted_bytes_ = reserve - std::min(reserve, resident_.total());
   }
-  used_bytes_ += frames.size;
   if (resident && use != Use::kOverwrite) std::memset(memory_.Host(frames.start), 0, frames.size);
   if (!resident && use != Use::kMaybe) memory_.Populate(frames);
   return frames;
+}
+
+void FramePool::Prepare() {
+  if (wanted_bytes_ < kPreparationStep) return;
+  absl::MutexLock lock(&mutex_);
+  const PhysRange frames = TakeClean(kPreparationStep).value_or({});
+  memory_.Populate(frames);
+  resident_.Add({frames.start, frames.end()});
+  wanted_bytes_ -= std::min<uint64_t>(wanted_bytes_, kPreparationStep);
 }
 
 uint64_t FramePool::resident_free_bytes() {

@@ -34,6 +34,9 @@ class FramePool {
   // Free frames that cost nothing more to use.
   uint64_t resident_free_bytes();
 
+  // Spare time: makes a few more frames resident, if they have been running out.
+  void Prepare();
+
   // At least one page and at most `size` bytes.
   Result<PhysRange> Allocate(uint64_t size, Use use);
   // A whole block of zeros on a huge host page, if the host has one.
@@ -50,10 +53,12 @@ class FramePool {
  private:
   using Counts = std::array<uint32_t, vcpu::kPagesPerTable>;
 
+  Result<PhysRange> TakeClean(uint64_t size) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   uint32_t& OtherOwners(PhysAddr frame) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   vcpu::PhysicalMemory& memory_;
   std::atomic<uint64_t> used_bytes_ = 0;
+  std::atomic<uint64_t> wanted_bytes_ = 0;
   absl::Mutex mutex_;
   RangeSet clean_ ABSL_GUARDED_BY(mutex_);     // Zeros, not resident.
   RangeSet resident_ ABSL_GUARDED_BY(mutex_);  // With old contents.

@@ -20,7 +20,7 @@ namespace pte = vcpu::pte;
 constexpr uint64_t kSmallestWindow = 8 * kPageSize;
 // With this many of a table's pages in use, the next fault fills it.
 constexpr size_t kDensePages = kPagesPerTable / 4;
-constexpr uint64_t kRunGrowth = 3;
+constexpr uint64_t kRunGrowth = 7;
 
 Pager::Range TableAround(GuestAddr address) {
   return {address & -kBlockBytes, (address & -kBlockBytes) + kBlockBytes};

@@ -16,7 +16,7 @@ using vcpu::CallState;
 constexpr Nanos kFinishWait = 300 * kMicrosecond;
 // Each call served earns the time of the exit that it saved, to be spent waiting for more. These
 // are how many such times the thread starts with, and may hold.
-constexpr uint64_t kFirstCredit = 8, kMostCredit = 64;
+constexpr uint64_t kFirstCredit = 16, kMostCredit = 64;
 constexpr Nanos kMeterSpan = 2 * kMillisecond;
 constexpr Nanos kYieldEvery = 10 * kMicrosecond;
 // A pause this long in the spin means that something else wanted the processor.
@@ -87,7 +87,7 @@ void Mailbox::Review(uint64_t now, uint64_t calls) {
 }
 
 void Mailbox::NoteExit(uint64_t gap) {
-  if (thread_ == 0 || wanted_ != 0 || gap > kFirstCredit * exit_cycles_) return;
+  if (thread_ == 0 || wanted_ != 0 || gap > kMostCredit * exit_cycles_) return;
   const uint64_t now = Cycles();
   if (now < rest_until_) return;
   Review(now, 1);
@@ -131,11 +131,13 @@ Mailbox::Ending Mailbox::Spin(uint64_t& served) {
       credit_end = std::min(std::max(credit_end, last_look) + count * exit_cycles_,
                             last_look + kMostCredit * exit_cycles_);
     }
+    __builtin_ia32_pause();
     if (spins % 32 != 0) continue;
     uint64_t now = Cycles();
     Review(now, served - std::exchange(reviewed, served));
     if (!reserved_ && !HasProcessor()) return Ending::kIdle;
     if (now - last_look < yield_every) continue;
+    spare_time_();
     sched_yield();
     now = Cycles();
     if (now - std::exchange(last_look, now) > displaced) return Ending::kDisplaced;

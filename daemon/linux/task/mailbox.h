@@ -9,6 +9,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 
 #include "daemon/linux/time/time.h"
 #include "vcpu/guest/abi.h"
@@ -20,7 +21,9 @@ class Scheduler;
 
 class Mailbox {
  public:
-  Mailbox(vcpu::Common& common, Scheduler& scheduler) : common_(common), scheduler_(scheduler) {}
+  // `spare_time` is called between calls, and must be brief.
+  Mailbox(vcpu::Common& common, Scheduler& scheduler, std::function<void()> spare_time)
+      : common_(common), scheduler_(scheduler), spare_time_(std::move(spare_time)) {}
 
   // Does nothing on a host with one processor.
   void Enable(uint64_t exit_cycles);
@@ -60,6 +63,7 @@ class Mailbox {
 
   vcpu::Common& common_;
   Scheduler& scheduler_;
+  const std::function<void()> spare_time_;
   bool enabled_ = false;
   int processors_ = 0;
   uint64_t exit_cycles_ = 0;
