@@ -31,6 +31,7 @@ function(add_guest_program target source)
 endfunction()
 
 add_guest_program(opcost bench/opcost.c)
+add_guest_program(crowded bench/crowded.c)
 
 # guest/NAME.c checks itself and must print the same natively and in a sandbox.
 # programs/NAME.c is driven by an end-to-end test.

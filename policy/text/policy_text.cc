@@ -272,7 +272,10 @@ absl::StatusOr<v1::Policy> ParsePolicyText(absl::string_view text, absl::string_
   if (text.size() > kMaxPolicyTextBytes) return error({}, "the policy is larger than 2MiB");
   std::vector<YAML::Node> documents;
   try {
-    documents = YAML::LoadAll(std::string(text));
+    // YAML lets a lone CR end a line, but yaml-cpp would read on, even through a comment.
+    std::string lines(text);
+    if (!absl::StrContains(text, '\n')) std::replace(lines.begin(), lines.end(), '\r', '\n');
+    documents = YAML::LoadAll(lines);
   } catch (const YAML::Exception& exception) {
     const bool alias =
         absl::StrContains(exception.msg, "anchor") || absl::StrContains(exception.msg, "alias");

@@ -43,6 +43,7 @@ class Case:
 def prepare(files: Path) -> None:
     shutil.copy(BUILD / "tests/bench/opcost", files)
     shutil.copy(TESTS / "bench/opcost.c", files)
+    shutil.copytree(TESTS / "bench/workloads", files / "workloads")
     (files / "index.html").write_text("x" * 612)
 
 
@@ -55,6 +56,8 @@ def timed(command: Sequence[Word]) -> tuple[str, float, float]:
         words(command), env=ENVIRONMENT, cwd="/", input="", capture_output=True, text=True
     )
     wall = time.perf_counter() - started
+    if any("kvmsbx-cli" in word for word in words(command)):
+        time.sleep(0.1)  # The daemon waits before it warms the next sandbox.
     if ended.returncode != 0:
         raise RuntimeError(f"exit status {ended.returncode}: {ended.stderr.strip()}")
     return ended.stdout, wall, usage.settled_cpu() - cpu
@@ -155,10 +158,32 @@ PROGRAMS = {
     "shell_loop": ("/bin/sh -ec 'for i in $(seq 300); do cat /etc/passwd; done >/dev/null'", 5),
 }
 
+# Scripts of tests/bench/workloads/, and the size of each one's small input.
+WORKLOADS = {"git": 300, "sqlite": 30000, "javac": 30, "tar": 1000, "pytest": 100}
+
+
+def workload(name: str, size: int, runner: Runner, files: Path) -> Sample:
+    script, source = files / "workloads" / name, files / f"{name}-{size}"
+    if not source.exists():
+        source.mkdir()
+        subprocess.run([script, "prepare", str(size)], cwd=source, env=ENVIRONMENT, check=True)
+    # A sandbox's scratch space is in memory, so every runner works there.
+    return program(
+        f"/bin/sh -ec 'cd $(mktemp -dp /dev/shm); {script} run {source}; rm -r $PWD'", runner, files
+    )
+
+
+WORKLOAD_CASES = [
+    Case(f"{name}_{size}", "ms", partial(workload, name, size), 2)
+    for name, small in WORKLOADS.items()
+    for size in (small, 10 * small)
+]
+
 CASES = [
     *(Case(name, "ns", partial(operation, name), t) for name, t in OPERATION_TARGETS.items()),
     Case("true", "ms", partial(program, "/bin/true"), 10, absolute=True),
     *(Case(name, "ms", partial(program, line), t) for name, (line, t) in PROGRAMS.items()),
+    *WORKLOAD_CASES,
     Case("stream", "MB/s", stream, 400, absolute=True),
     Case("redis", "req/s", redis, 0.3),
     Case("nginx", "req/s", nginx, 0.2),
@@ -168,5 +193,6 @@ CASES = [
 GROUPS = {
     "operations": list(OPERATION_TARGETS),
     "programs": ["true", *PROGRAMS],
+    "workloads": [case.name for case in WORKLOAD_CASES],
     "servers": ["redis", "nginx"],
 }

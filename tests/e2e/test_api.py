@@ -4,52 +4,15 @@ import sys
 
 import grpc
 import pytest
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from harness import TESTS
-from harness.process import capture, open_directory
-
-
-class Client:
-    def __init__(self, pool, address):
-        self.pool, self.factory = pool, message_factory.MessageFactory(pool)
-        self.channel = grpc.insecure_channel(address)
-
-    def __call__(self, name, *requests, service="kvmsbx.v1.Kvmsbx"):
-        """Calls a method as the kind that it is declared to be. Requests are dictionaries."""
-        declared = descriptor_pb2.ServiceDescriptorProto()
-        self.pool.FindServiceByName(service).CopyToProto(declared)
-        [method] = [method for method in declared.method if method.name == name]
-        request, response = (
-            self.factory.GetPrototype(self.pool.FindMessageTypeByName(kind[1:]))
-            for kind in (method.input_type, method.output_type)
-        )
-        kind = "_".join(
-            "stream" if s else "unary" for s in (method.client_streaming, method.server_streaming)
-        )
-        call = getattr(self.channel, kind)(
-            f"/{service}/{name}", request.SerializeToString, response.FromString
-        )
-        messages = (request(**fields) for fields in requests)
-        return call(messages if method.client_streaming else next(messages), timeout=60)
-
-
-@pytest.fixture(scope="module")
-def pool():
-    with open_directory() as directory:
-        protos = ["proto/api.proto", "proto/health.proto"]
-        command = ["protoc", "--include_imports", "-o", directory / "all", *protos]
-        capture(command, cwd=TESTS.parent, check=True)
-        files = descriptor_pb2.FileDescriptorSet.FromString((directory / "all").read_bytes()).file
-    pool = descriptor_pool.DescriptorPool()
-    for file in files:
-        pool.AddSerializedFile(file.SerializeToString())
-    return pool
+from harness.api import Client
+from harness.process import capture
 
 
 @pytest.fixture
-def api(pool, daemon):
-    client = Client(pool, daemon.address)
+def api(daemon):
+    client = Client(daemon.address)
     with client.channel:
         yield client
 
@@ -95,9 +58,9 @@ def test_an_upload_must_say_that_it_is_whole(api):
     api("Remove", {"sandbox": name, "force": True})
 
 
-def test_health(pool, new_daemon):
+def test_health(new_daemon):
     daemon = new_daemon()
-    api, service = Client(pool, daemon.address), "grpc.health.v1.Health"
+    api, service = Client(daemon.address), "grpc.health.v1.Health"
     serving, not_serving = 1, 2
     assert api("Check", {}, service=service).status == serving
     assert code(lambda: api("Check", {"service": "other"}, service=service)) == "NOT_FOUND"

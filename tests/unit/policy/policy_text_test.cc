@@ -62,6 +62,7 @@ TEST(PolicyText, ReadsFilesAsPeopleSaveThem) {
       Parse("filesystem:\n- path: /a\n  access: write\nlimits:\n  cpu_time: 1s\n").DebugString();
   for (const char* text :
        {"\xef\xbb\xbf"
+        "# comment\rfilesystem:\r- path: /a\r  access: write\rlimits:\r  cpu_time: 1s",
         "filesystem:\r\n- path: /a\r\n  access: write\r\nlimits:\r\n  cpu_time: 1s",
         "---\nFilesystem:\n- Path:   /a  \n  Access: WRITE\n\nlimits:\n  cpu-time: "
         "1s\nnetwork:\n...\n",
