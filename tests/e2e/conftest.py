@@ -1,14 +1,34 @@
 """Fixtures of the end-to-end tests. docs/testing.md shows how to use them."""
 
 import contextlib
+import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from harness import ENVIRONMENT
 from harness.daemon import environment_options, private_daemon
 from harness.process import capture, open_directory, shell_status
+
+# A file that lists the tests that have passed, so that a second attempt runs only the rest.
+PASSED = os.environ.get("KVMSBX_TEST_PASSED")
+
+
+def pytest_collection_modifyitems(items):
+    if PASSED:
+        done = Path(PASSED).read_text().splitlines()
+        items[:] = [item for item in items if item.nodeid not in done]
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    item.all_passed = getattr(item, "all_passed", True) and report.passed
+    if PASSED and report.when == "teardown" and item.all_passed:
+        with open(PASSED, "a") as passed:
+            print(item.nodeid, file=passed)
 
 
 @pytest.fixture(scope="session")

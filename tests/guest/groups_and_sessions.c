@@ -31,12 +31,15 @@ static void lead_session(void) {
   CHECK(setpgid(child, me) == 0 && FAILS(kill(-child, 0), ESRCH), "an empty group is gone");
   MUST(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
 
-  /* Linux may let a vfork's parent go a moment before it counts the child as having executed. */
+  /* Only output from the new program shows that Linux counts the exec as done. */
   char sig;
   MUST(pipe2(report, O_CLOEXEC) == 0);
-  child = vfork();
-  if (child == 0) _exit(execl("/bin/sleep", "sleep", "10", (char*)NULL));
-  MUST(close(report[1]) == 0 && read(report[0], &sig, 1) == 0);
+  child = fork();
+  if (child == 0) {
+    MUST(dup2(report[1], 1) == 1);
+    _exit(execl("/bin/sh", "sh", "-c", "echo; exec sleep 10", (char*)NULL));
+  }
+  MUST(close(report[1]) == 0 && read(report[0], &sig, 1) == 1);
   CHECK(FAILS(setpgid(child, 0), EACCES), "a child that has executed cannot be moved");
   MUST(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
 
