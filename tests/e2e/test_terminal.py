@@ -42,7 +42,9 @@ def test_keys_arrive_raw(daemon):
 
 
 def test_without_a_pty_ctrl_c_reaches_the_whole_job(daemon):
-    script = "test -t 0 || echo piped; (trap 'echo child' INT; echo ready; sleep 100); sleep 100"
+    # The sleeper itself says that it is ready, or the signal could come before it exists.
+    sleeper = """perl -e '$| = 1; print "ready"; sleep 100'"""
+    script = f"test -t 0 || echo piped; (trap 'echo child' INT; {sleeper}; :); sleep 100"
     with spawn(daemon.run_command("bash", "-c", f"trap : INT; {script}", options=["-T"])) as child:
         child.expect("piped\r\nready")
         child.sendintr()
