@@ -53,10 +53,10 @@ def test_a_resize_reaches_the_program(daemon):
 def test_exec_gets_a_terminal_of_its_own(daemon):
     name = daemon.run("sleep", "60", options=["-d"], check=True).stdout.strip()
     try:
-        with terminal(
-            daemon.cli_command("exec", "-t", name, "--", "sh", "-c", "tty; cat")
-        ) as screen:
-            screen.expect("/dev/pts/0")
+        # No shell is left by the time of the signal: one that is starting a child can miss it.
+        script = """tty; exec perl -e '$| = 1; print "ready"; sleep 100'"""
+        with terminal(daemon.cli_command("exec", "-t", name, "--", "sh", "-c", script)) as screen:
+            screen.expect("/dev/pts/0\r\nready")
             screen.sendintr()
             screen.expect(pexpect.EOF)
             assert screen.wait() == 130
