@@ -23,7 +23,7 @@ def spawn(command, **keywords):
 
 
 def test_a_terminal_gets_a_pty_that_follows_its_size(daemon):
-    script = "trap 'stty size' WINCH; tty; echo $TERM; stty size; while :; do sleep 0.05; done"
+    script = "trap 'stty size' WINCH; tty; echo $TERM; stty size; while :; do :; done"
     with spawn(daemon.run_command("sh", "-c", script), dimensions=(31, 101)) as child:
         child.expect(r"/dev/pts/\d+\r\nvt100\r\n31 101\r\n")
         child.setwinsize(40, 120)
